@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.22)
+project(culvert VERSION 0.1.0 LANGUAGES C ASM)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+
+include(cmake/Dependencies.cmake)
+
+set(CULVERT_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
+if(CULVERT_SANITIZE)
+  add_compile_options(-fsanitize=${CULVERT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${CULVERT_SANITIZE})
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wshadow;-Werror=implicit-function-declaration>")
+add_compile_definitions(_GNU_SOURCE CULVERT_VERSION="${PROJECT_VERSION}")
+
+# The build tree has the layout of an installation, so the programs find each other in both.
+set(BIN_DIR ${CMAKE_BINARY_DIR}/bin)
+set(CLIENT_LIB_DIR ${CMAKE_BINARY_DIR}/lib/culvert)
+set(SIM_LIB_DIR ${CMAKE_BINARY_DIR}/lib/culvert-sim)
+set(LIBEXEC_DIR ${CMAKE_BINARY_DIR}/libexec/culvert)
+set(GENERATED_DIR ${CMAKE_BINARY_DIR}/generated)
+
+include_directories(src ${GENERATED_DIR})
+include_directories(SYSTEM ${CUDA_INCLUDE_DIR} ${NVML_INCLUDE_DIR})
+
+foreach(part gen src/base src/wire src/mirror src/tables src/client src/worker src/nvml src/manager
+        src/cli sim tests)
+  if(EXISTS ${CMAKE_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()

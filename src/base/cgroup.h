@@ -1,0 +1,15 @@
+// The limits that this process's cgroup and its ancestors set. UINT64_MAX means none.
+#pragma once
+#include <stdint.h>
+
+struct cgroup_memory {
+    uint64_t limit;
+    uint64_t unreclaimable; // in use, less the file cache
+    char file[512];         // where the limit is set
+};
+
+// The level of the hierarchy with the least room left.
+struct cgroup_memory cgroup_tightest_memory(void);
+
+// Whole cores.
+uint64_t cgroup_core_quota(void);

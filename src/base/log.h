@@ -1,0 +1,29 @@
+// One-line messages on standard error, filtered by CULVERT_LOG.
+#pragma once
+#include <stdatomic.h>
+#include <stdbool.h>
+
+enum log_level {
+    LOG_ERROR,
+    LOG_WARN,
+    LOG_INFO,
+    LOG_DEBUG,
+    LOG_TRACE
+};
+
+bool log_enabled(enum log_level level);
+
+// Control characters are escaped, so a user's text cannot forge a line or drive the terminal.
+__attribute__((format(printf, 2, 3))) void log_line(enum log_level level, const char *format, ...);
+
+#define log_error(...) log_line(LOG_ERROR, __VA_ARGS__)
+#define log_warn(...) log_line(LOG_WARN, __VA_ARGS__)
+#define log_info(...) log_line(LOG_INFO, __VA_ARGS__)
+#define log_debug(...) log_line(LOG_DEBUG, __VA_ARGS__)
+
+#define log_once(level, ...)                                                                       \
+    do {                                                                                           \
+        static atomic_flag said = ATOMIC_FLAG_INIT;                                                \
+        if (!atomic_flag_test_and_set(&said))                                                      \
+            log_line(level, __VA_ARGS__);                                                          \
+    } while (0)

@@ -1,0 +1,41 @@
+// A counter in shared memory that one thread raises and others wait for.
+#pragma once
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "base/numbers.h"
+
+// A waiter sets `asleep` and then reads `value`; the owner writes `value` and then reads `asleep`.
+// Both pairs are sequentially consistent, so one of them sees the other and no wake-up is lost.
+struct beacon {
+    alignas(CACHE_LINE) _Atomic uint64_t value;
+    _Atomic uint32_t asleep; // the futex word
+};
+
+struct patience {
+    int64_t spin_ns;         // how long to poll before sleeping
+    bool (*peer_gone)(void); // asked ten times a second during sleep; null to sleep for good
+};
+
+void beacon_wake(struct beacon *beacon);
+
+static inline uint64_t beacon_read(const struct beacon *beacon)
+{
+    return atomic_load_explicit(&beacon->value, memory_order_acquire);
+}
+
+static inline void beacon_raise(struct beacon *beacon, uint64_t value)
+{
+    atomic_exchange(&beacon->value, value);
+    if (atomic_load(&beacon->asleep))
+        beacon_wake(beacon);
+}
+
+// Waits until the value is at least `wanted`; false if the peer went away. While it polls it
+// prefetches `needed_next`, if not null, so that the two cache misses overlap.
+bool beacon_await(struct beacon *beacon, uint64_t wanted, const struct patience *patience,
+                  const void *needed_next);
+
+// Whether polling pays in this process: CULVERT_SPIN, or else whether there are cores to spare.
+bool spinning_pays(void);

@@ -1,0 +1,61 @@
+// How a connection starts: the client sends a hello, the manager hands it and the socket to a
+// worker, and the worker, or the manager if it refuses, answers with a welcome.
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/numbers.h"
+
+#define PROTOCOL_MAGIC 0x76756c63U
+#define PROTOCOL_VERSION 1U
+
+// A worker finds its socket to the manager here. It receives one `struct hello` on it, with the
+// client's socket attached. A warm worker first sends one byte when it is ready.
+#define WORKER_MANAGER_FD 3
+
+#define HELLO_OWN_SPANS 32
+#define HELLO_ENVIRONMENT_BYTES 8192
+
+// The same in every version of the protocol, so that a mismatch can be named.
+struct preamble {
+    uint32_t magic;
+    uint32_t version;
+};
+
+enum service {
+    SERVICE_CUDA = 1,
+    SERVICE_NVML = 2
+};
+
+struct hello {
+    struct preamble preamble;
+    uint32_t service;
+    // For SERVICE_CUDA: where the worker may put its mappings (see wire/layout.h).
+    uint32_t window;
+    uint64_t own_span_count;
+    struct span own_spans[HELLO_OWN_SPANS]; // the program's mappings in the low band
+    // NAME=VALUE strings, each ending in a zero byte, then an empty one.
+    char environment[HELLO_ENVIRONMENT_BYTES];
+};
+
+// The preamble and `refusal` keep their places in every version.
+struct welcome {
+    struct preamble preamble;
+    char refusal[504]; // the cause and the remedy; empty if the client is admitted
+};
+
+// Connects to CULVERT_SERVER and exchanges greetings. Returns the socket, with any file that came
+// with the welcome in `attached`; or -1, with one sentence in `problem`.
+int greeting_connect(struct hello *hello, int *attached, char *problem, size_t capacity);
+
+bool greeting_admit(int socket, int attached);
+__attribute__((format(printf, 2, 3))) void greeting_refuse(int socket, const char *format, ...);
+
+// Whether the counts and strings of a received hello are within their bounds.
+bool hello_is_valid(const struct hello *hello);
+
+// Whether a client may set this NAME=VALUE in its worker.
+bool variable_is_forwarded(const char *assignment);
+
+// Whether a worker started before this hello was known can serve it.
+bool hello_is_default(const struct hello *hello);

@@ -1,0 +1,43 @@
+#include "wire/lane.h"
+
+#include "wire/shared_file.h"
+
+bool lane_open(struct lane_end *end, int file, enum lane_role role, const struct patience *patience)
+{
+    struct lane_memory *memory = shared_file_map(file, 0, sizeof *memory);
+    if (!memory)
+        return false;
+    struct ring requests = {.counters = &memory->request_counters,
+                            .bytes = memory->requests,
+                            .capacity = sizeof memory->requests,
+                            .patience = patience};
+    struct ring replies = {.counters = &memory->reply_counters,
+                           .bytes = memory->replies,
+                           .capacity = sizeof memory->replies,
+                           .patience = patience};
+    *end = role == LANE_ASKS ? (struct lane_end){memory, requests, replies}
+                             : (struct lane_end){memory, replies, requests};
+    return true;
+}
+
+bool lane_send(struct lane_end *end, struct message *message)
+{
+    uint32_t size = (uint32_t)message->size;
+    memcpy(message->bytes, &size, sizeof size);
+    bool sent = ring_write(&end->out, message->bytes, size);
+    ring_align(&end->out);
+    return sent;
+}
+
+bool lane_receive(struct lane_end *end, struct message *message, size_t header_size)
+{
+    uint32_t size;
+    if (!ring_read(&end->in, &size, sizeof size) || size < header_size || size % FIELD_ALIGNMENT)
+        return false;
+    uint8_t *bytes = message_extend(message, size);
+    if (!bytes || !ring_read(&end->in, bytes + sizeof size, size - sizeof size))
+        return false;
+    memcpy(bytes, &size, sizeof size);
+    ring_align(&end->in);
+    return true;
+}

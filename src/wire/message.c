@@ -1,0 +1,67 @@
+#include "wire/message.h"
+
+#include <stdlib.h>
+
+void message_release(struct message *message)
+{
+    if (message->bytes != message->local)
+        free(message->bytes);
+    message_init(message);
+}
+
+bool message_grow(struct message *message, size_t more)
+{
+    bool was_local = message->bytes == message->local;
+    if (message->failed || more > MESSAGE_LIMIT - message->size) {
+        message->failed = true;
+        return false;
+    }
+    size_t needed = round_up(message->size + more, PAGE_BYTES) + PAGE_BYTES;
+    size_t capacity = smaller(larger(needed, 2 * message->capacity), MESSAGE_LIMIT);
+    uint8_t *bytes = realloc(was_local ? NULL : message->bytes, capacity);
+    if (!bytes) {
+        message->failed = true;
+        return false;
+    }
+    if (was_local)
+        memcpy(bytes, message->local, message->size);
+    message->bytes = bytes;
+    message->capacity = capacity;
+    return true;
+}
+
+void put_string(struct message *message, const char *text)
+{
+    put_blob(message, text, text ? strlen(text) + 1 : 0);
+}
+
+void *take_sized_blob(struct reader *reader, size_t *size)
+{
+    uint64_t length = take_word(reader);
+    void *bytes = length == BLOB_ABSENT ? NULL : take_field(reader, length);
+    *size = bytes ? length : 0;
+    return bytes;
+}
+
+void *take_blob(struct reader *reader, size_t size)
+{
+    size_t length;
+    void *bytes = take_sized_blob(reader, &length);
+    reader->failed |= bytes && length != size;
+    return reader->failed ? NULL : bytes;
+}
+
+const char *take_string(struct reader *reader)
+{
+    size_t size;
+    const char *text = take_sized_blob(reader, &size);
+    reader->failed |= text && (!size || text[size - 1]);
+    return reader->failed ? NULL : text;
+}
+
+void take_output(struct reader *reader, void *output, size_t size)
+{
+    const void *bytes = take_blob(reader, size);
+    if (bytes && output)
+        memcpy(output, bytes, size);
+}

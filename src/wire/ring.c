@@ -1,0 +1,65 @@
+#include "wire/ring.h"
+
+// Room is given back in quarters of the ring, so that long transfers overlap and short ones leave
+// the counter alone.
+#define PIECES 4
+
+static uint8_t *cursor(const struct ring *ring)
+{
+    return ring->bytes + (ring->position & (ring->capacity - 1));
+}
+
+static size_t piece_size(const struct ring *ring)
+{
+    return ring->capacity / PIECES;
+}
+
+static size_t left_in_piece(const struct ring *ring)
+{
+    return piece_size(ring) - (ring->position & (piece_size(ring) - 1));
+}
+
+bool ring_write(struct ring *ring, const void *bytes, size_t size)
+{
+    for (const uint8_t *from = bytes; size;) {
+        size_t part = smaller(size, left_in_piece(ring));
+        uint64_t end = ring->position + part;
+        if (end > ring->peer_position + ring->capacity) {
+            if (!beacon_await(&ring->counters->read, end - ring->capacity, ring->patience, NULL))
+                return false;
+            ring->peer_position = beacon_read(&ring->counters->read);
+        }
+        memcpy(cursor(ring), from, part);
+        ring->position = end;
+        beacon_raise(&ring->counters->written, end);
+        from += part;
+        size -= part;
+    }
+    return true;
+}
+
+bool ring_read(struct ring *ring, void *bytes, size_t size)
+{
+    for (uint8_t *to = bytes; size;) {
+        size_t room = left_in_piece(ring);
+        if (room == piece_size(ring))
+            beacon_raise(&ring->counters->read, ring->position);
+        size_t part = smaller(size, room);
+        uint64_t end = ring->position + part;
+        if (end > ring->peer_position) {
+            if (!beacon_await(&ring->counters->written, end, ring->patience, cursor(ring)))
+                return false;
+            ring->peer_position = beacon_read(&ring->counters->written);
+        }
+        memcpy(to, cursor(ring), part);
+        ring->position = end;
+        to += part;
+        size -= part;
+    }
+    return true;
+}
+
+void ring_align(struct ring *ring)
+{
+    ring->position = round_up(ring->position, CACHE_LINE);
+}

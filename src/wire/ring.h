@@ -1,0 +1,27 @@
+// A byte stream through shared memory, from one thread to one other.
+#pragma once
+#include "wire/beacon.h"
+
+struct ring_counters {
+    struct beacon written; // raised by the writer after the bytes are in place
+    struct beacon read;    // raised by the reader after it has copied them out
+};
+
+// One end's private view. Positions are masked before use, so a peer that corrupts the counters
+// can garble the stream but never cause an access outside the ring.
+struct ring {
+    struct ring_counters *counters;
+    uint8_t *bytes;
+    size_t capacity; // a power of two
+    uint64_t position;
+    uint64_t peer_position; // as last seen
+    const struct patience *patience;
+};
+
+// Both take any size, in pieces if need be, and return false if the peer went away.
+bool ring_write(struct ring *ring, const void *bytes, size_t size);
+bool ring_read(struct ring *ring, void *bytes, size_t size);
+
+// Skips to the next cache line, at the same points on both ends. It keeps a short message in one
+// line, and keeps the writer off the line that is being read.
+void ring_align(struct ring *ring);

@@ -1,0 +1,10 @@
+// Memory that two processes map. It is not counted against /dev/shm.
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+// Returns a memfd whose size is sealed, or -1 with errno set.
+int shared_file_create(const char *name, uint64_t size);
+
+// Maps a file from the peer, if it is large enough and cannot shrink under us. Else NULL.
+void *shared_file_map(int file, uint64_t offset, uint64_t size);
