@@ -1,0 +1,11 @@
+add_executable(culvert child.c descriptors.c local_driver.c main.c options.c private_server.c
+               program_environment.c run.c serve.c target.c)
+target_link_libraries(culvert PRIVATE manager ${CMAKE_DL_LIBS})
+set_target_properties(culvert PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${BIN_DIR})
+
+# It is loaded into every program, so it must not bring a sanitizer's runtime along.
+add_library(culvert-devnode MODULE device_node_shim.c)
+target_compile_options(culvert-devnode PRIVATE -fno-sanitize=all)
+target_link_options(culvert-devnode PRIVATE -fno-sanitize=all)
+set_target_properties(culvert-devnode PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CLIENT_LIB_DIR})
+add_dependencies(culvert culvert-devnode)

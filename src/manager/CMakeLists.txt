@@ -1,0 +1,3 @@
+add_library(roster STATIC roster.c)
+add_library(manager STATIC install.c listener.c lobby.c manager.c spawn.c users.c warm.c workers.c)
+target_link_libraries(manager PUBLIC roster wire)

@@ -1,0 +1,22 @@
+// The manager admits clients and gives each a worker. It never loads the driver, and keeps no
+// client's socket once a worker has it.
+#pragma once
+#include "manager/listener.h"
+#include "manager/workers.h"
+
+#define LISTENER_LIMIT 16
+
+struct manager_options {
+    struct listener listeners[LISTENER_LIMIT];
+    size_t listener_count;
+    struct backend backend;
+    unsigned warm_workers;
+    pid_t private_to; // if not 0, the manager ends once this program and its descendants have
+};
+
+// Blocks the signals that stop the manager. Call it before opening the listeners, so that a signal
+// in between cannot leave their files behind.
+void manager_hold_signals(void);
+
+// Serves until it is told to stop, then closes the listeners and ends the workers.
+bool manager_run(struct manager_options *options);

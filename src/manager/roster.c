@@ -1,0 +1,45 @@
+#include "manager/roster.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/numbers.h"
+
+int roster_create(void)
+{
+    return memfd_create("culvert-roster", MFD_CLOEXEC);
+}
+
+void roster_write(int roster, size_t slot, struct roster_entry entry)
+{
+    if (pwrite(roster, &entry, sizeof entry, (off_t)(slot * sizeof entry)) < 0)
+        log_once(LOG_WARN, "NVML's process lists will show workers in place of clients: %s",
+                 strerror(errno));
+}
+
+bool roster_find(int roster, pid_t worker, pid_t *client)
+{
+    struct roster_entry entries[512];
+    ssize_t got;
+    for (off_t at = 0; worker > 0 && (got = pread(roster, entries, sizeof entries, at)) > 0;
+         at += got) {
+        for (size_t i = 0; i < (size_t)got / sizeof entries[0]; i++) {
+            if (entries[i].worker == worker) {
+                *client = entries[i].client;
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+pid_t peer_process(int socket)
+{
+    struct ucred peer = {0};
+    socklen_t size = sizeof peer;
+    getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+    return peer.pid;
+}

@@ -1,0 +1,164 @@
+#include "manager/warm.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+
+// Start-ups take turns in the kernel driver. So workers warm up one at a time, and only once the
+// latest client has had time for its own start, unless clients keep coming.
+#define QUIET_NS (1 * NS_PER_S)
+#define LONGEST_POSTPONEMENT_NS (5 * NS_PER_S)
+#define FIRST_BACK_OFF_NS (1 * NS_PER_S)
+#define LONGEST_BACK_OFF_NS (64 * NS_PER_S)
+
+static unsigned wanted;
+static struct idle_worker ready[WARM_LIMIT];
+static unsigned ready_count;
+static struct idle_worker starting = {.channel = -1};
+static bool starting_is_taken;
+static bool last_start_worked;
+
+static int64_t quiet_at;
+static int64_t postponed_since; // 0 if no refill is being put off
+static int64_t retry_at;
+static int64_t back_off;
+
+void warm_open(unsigned size)
+{
+    wanted = size;
+}
+
+static void forget_starting(void)
+{
+    close(starting.channel);
+    starting.channel = -1;
+}
+
+static void forget_ready(unsigned index)
+{
+    close(ready[index].channel);
+    ready[index] = ready[--ready_count];
+}
+
+void warm_close(void)
+{
+    if (starting.channel >= 0)
+        forget_starting();
+    while (ready_count)
+        forget_ready(0);
+}
+
+static int64_t next_start(void)
+{
+    if (starting.channel >= 0 || ready_count >= wanted)
+        return NEVER;
+    return quiet_at > retry_at ? quiet_at : retry_at;
+}
+
+void warm_watch(struct watch *watch)
+{
+    watch_descriptor(watch, starting.channel);
+    for (unsigned i = 0; i < ready_count; i++)
+        watch_descriptor(watch, ready[i].channel);
+    watch_until(watch, next_start());
+}
+
+static void note_failure(const char *problem)
+{
+    last_start_worked = false;
+    if (back_off < LONGEST_BACK_OFF_NS)
+        back_off = back_off ? 2 * back_off : FIRST_BACK_OFF_NS;
+    retry_at = clock_ns() + back_off;
+    log_warn("%s; the next warm worker starts in %lld s", problem, back_off / NS_PER_S);
+}
+
+enum news {
+    NO_NEWS,
+    IS_READY,
+    HAS_DIED
+};
+
+static enum news news_from(const struct watch *watch, struct idle_worker worker)
+{
+    if (!watch_fired(watch, worker.channel))
+        return NO_NEWS;
+    char byte;
+    ssize_t got = recv(worker.channel, &byte, 1, MSG_DONTWAIT);
+    if (got < 0 && (errno == EAGAIN || errno == EINTR))
+        return NO_NEWS;
+    return got > 0 ? IS_READY : HAS_DIED;
+}
+
+static void follow_starting(const struct watch *watch)
+{
+    enum news news = news_from(watch, starting);
+    if (news == NO_NEWS)
+        return;
+    if (starting_is_taken) {
+        forget_starting();
+    } else if (news == HAS_DIED) {
+        forget_starting();
+        note_failure("a warm worker could not start");
+    } else {
+        last_start_worked = true;
+        ready[ready_count++] = starting;
+        starting.channel = -1;
+        log_info("warm worker %d is ready (%u of %u)", starting.pid, ready_count, wanted);
+    }
+}
+
+void warm_serve(const struct watch *watch)
+{
+    for (unsigned i = ready_count; i--;) {
+        if (news_from(watch, ready[i]) == HAS_DIED) {
+            forget_ready(i);
+            note_failure("a warm worker ended before it had a client");
+        }
+    }
+    follow_starting(watch);
+    if (clock_ns() < next_start())
+        return;
+    char problem[512];
+    postponed_since = 0;
+    starting_is_taken = false;
+    if (!worker_start(SERVICE_CUDA, true, &starting, problem, sizeof problem))
+        note_failure(problem);
+}
+
+static void postpone_refill(void)
+{
+    int64_t now = clock_ns();
+    if (!postponed_since)
+        postponed_since = now;
+    if (now - postponed_since < LONGEST_POSTPONEMENT_NS)
+        quiet_at = now + QUIET_NS;
+}
+
+static bool take(int socket, const struct hello *hello)
+{
+    while (ready_count) {
+        bool assigned = worker_assign(ready[0], socket, hello);
+        forget_ready(0);
+        if (assigned)
+            return true;
+    }
+    // One that is part of the way there beats a new one, which would queue behind it. It keeps its
+    // channel until it has sent its byte.
+    if (starting.channel < 0 || starting_is_taken || !last_start_worked)
+        return false;
+    starting_is_taken = worker_assign(starting, socket, hello);
+    return starting_is_taken;
+}
+
+bool warm_assign(int socket, const struct hello *hello)
+{
+    bool taken = hello_is_default(hello) && take(socket, hello);
+    if (taken)
+        back_off = 0;
+    if (ready_count < wanted)
+        postpone_refill();
+    return taken;
+}

@@ -1,0 +1,16 @@
+// The pool of workers that have started the driver ahead of their clients.
+#pragma once
+#include "manager/watch.h"
+#include "manager/workers.h"
+
+#define WARM_LIMIT 64
+
+void warm_open(unsigned size);
+void warm_close(void);
+
+void warm_watch(struct watch *watch);
+void warm_serve(const struct watch *watch);
+
+// Call for every CUDA client, since even one that gets a cold worker delays the refill.
+// Returns whether a warm worker took the client.
+bool warm_assign(int socket, const struct hello *hello);
