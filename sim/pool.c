@@ -1,0 +1,110 @@
+// Stream-ordered allocation. Pools keep nothing in reserve, and graphs cannot allocate.
+#include "allocation.h"
+#include "capture.h"
+#include "device.h"
+#include "stream.h"
+
+// It owns its allocations, which outlive their context.
+struct CUmemPoolHandle_st {
+    struct object object;
+    cuuint64_t release_threshold;
+};
+
+static struct object_kind pool_kind = {.size = sizeof(struct CUmemPoolHandle_st)};
+
+static CUmemoryPool default_pool(CUdevice device)
+{
+    static CUmemoryPool pools[SIM_DEVICE_LIMIT];
+    if (!pools[device])
+        pools[device] = object_new(&pool_kind, NULL);
+    return pools[device];
+}
+
+CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice device)
+{
+    ENTER(NEED_INIT);
+    TRY(device_check(device));
+    return ANSWER(pool, default_pool(device));
+}
+
+CUresult cuDeviceGetMemPool(CUmemoryPool *pool, CUdevice device)
+{
+    return cuDeviceGetDefaultMemPool(pool, device);
+}
+
+CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute which, void *value)
+{
+    ENTER(NEED_INIT);
+    REQUIRE(object_is(pool, &pool_kind) && value, INVALID_VALUE);
+    REQUIRE(which == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, NOT_SUPPORTED);
+    pool->release_threshold = *(cuuint64_t *)value;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute which, void *value)
+{
+    ENTER(NEED_INIT);
+    REQUIRE(object_is(pool, &pool_kind), INVALID_VALUE);
+    if (which == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
+        return ANSWER((cuuint64_t *)value, pool->release_threshold);
+    REQUIRE(which == CU_MEMPOOL_ATTR_USED_MEM_CURRENT, NOT_SUPPORTED);
+    cuuint64_t used = 0;
+    const struct allocation *allocation = NULL;
+    while ((allocation = object_next_child(pool, &allocation_kind, allocation)))
+        used += allocation->span.size;
+    return ANSWER((cuuint64_t *)value, used);
+}
+
+static CUresult allocate(CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream stream)
+{
+    struct allocation *allocation;
+    REQUIRE(address && object_is(pool, &pool_kind), INVALID_VALUE);
+    TRY(stream->context->fault);
+    TRY(capture_forbid_on_stream(stream));
+    if (!size)
+        return ANSWER(address, 0);
+    TRY(allocation_create(&allocation, MEMORY_POOLED, size, stream->context, pool));
+    allocation->pool = pool;
+    return ANSWER(address, allocation->span.start);
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
+{
+    ENTER(NEED_INIT);
+    TRY(stream_resolve(&call, &stream));
+    return allocate(address, size, default_pool(stream->context->device), stream);
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemoryPool pool,
+                                 CUstream stream)
+{
+    ENTER(NEED_INIT);
+    TRY(stream_resolve(&call, &stream));
+    return allocate(address, size, pool, stream);
+}
+
+static CUresult run_free(struct work *work, CUcontext context)
+{
+    struct allocation *allocation = work->object.handle;
+    pthread_mutex_lock(&sim_lock);
+    if (allocation->object.id == work->object.id)
+        object_drop(allocation);
+    pthread_mutex_unlock(&sim_lock);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
+{
+    ENTER(NEED_INIT);
+    TRY(stream_resolve(&call, &stream));
+    TRY(capture_forbid_on_stream(stream));
+    if (!address)
+        return CUDA_SUCCESS;
+    struct allocation *found = allocation_at(address);
+    REQUIRE(found && found->span.start == address, INVALID_VALUE);
+    REQUIRE(found->kind == MEMORY_POOLED || found->kind == MEMORY_DEVICE, INVALID_VALUE);
+    struct work *work = work_new(run_free, CU_GRAPH_NODE_TYPE_MEM_FREE, 0);
+    work->object.handle = found;
+    work->object.id = found->object.id;
+    return stream_submit(stream, work);
+}

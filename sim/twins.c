@@ -1,0 +1,230 @@
+// The device code of these kernels is in tests/programs/kernels.cuh and examples/.
+#include "twins.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "allocation.h"
+#include "queue.h"
+
+// Returns the pointer, or ends the kernel with a fault as a device would.
+static void *reach(struct kernel_run *run, const volatile void *pointer, size_t size)
+{
+    pthread_mutex_lock(&sim_lock);
+    bool allowed = kernel_can_reach(run->context, (uintptr_t)pointer, size);
+    pthread_mutex_unlock(&sim_lock);
+    if (!allowed)
+        longjmp(run->on_fault, 1);
+    return (void *)pointer;
+}
+
+static uint32_t *reach_words(struct kernel_run *run, const uint32_t *words, size_t count)
+{
+    return reach(run, words, count * sizeof *words);
+}
+
+static void print(struct kernel_run *run, const char *text)
+{
+    CUcontext context = run->context;
+    size_t length = strlen(text);
+    pthread_mutex_lock(&sim_lock);
+    context->printed = realloc(context->printed, context->printed_size + length + 1);
+    if (!context->printed)
+        abort();
+    memcpy(context->printed + context->printed_size, text, length + 1);
+    context->printed_size += length;
+    pthread_mutex_unlock(&sim_lock);
+}
+
+// How many of `count` elements get a thread, in a kernel with one thread for each.
+static size_t covered(const struct kernel_run *run, size_t count)
+{
+    return smaller(count, (size_t)run->shape.grid[0] * run->shape.block[0]);
+}
+
+static void do_nothing(struct kernel_run *run)
+{
+}
+
+struct saxpy_arguments {
+    uint32_t count;
+    float a;
+    const float *x;
+    float *y;
+};
+
+static void saxpy(struct kernel_run *run)
+{
+    const struct saxpy_arguments *in = run->arguments;
+    size_t count = covered(run, in->count);
+    const float *x = reach(run, in->x, count * sizeof *x);
+    float *y = reach(run, in->y, count * sizeof *y);
+    for (size_t i = 0; i < count; i++)
+        y[i] += in->a * x[i];
+}
+
+struct add_arguments {
+    uint32_t *words;
+    uint32_t count;
+    uint32_t amount;
+};
+
+static void add_to_each(struct kernel_run *run)
+{
+    const struct add_arguments *in = run->arguments;
+    size_t count = covered(run, in->count);
+    uint32_t *words = reach_words(run, in->words, count);
+    for (size_t i = 0; i < count; i++)
+        words[i] += in->amount;
+}
+
+struct word_arguments {
+    uint32_t *word;
+    uint32_t value;
+};
+
+static void fold_word(struct kernel_run *run)
+{
+    const struct word_arguments *in = run->arguments;
+    uint32_t *word = reach_words(run, in->word, 1);
+    *word = *word * 31 + in->value;
+}
+
+static void store_word(struct kernel_run *run)
+{
+    const struct word_arguments *in = run->arguments;
+    __atomic_store_n(reach_words(run, in->word, 1), in->value, __ATOMIC_SEQ_CST);
+}
+
+static void await_word(struct kernel_run *run)
+{
+    const struct word_arguments *in = run->arguments;
+    while (__atomic_load_n(reach_words(run, in->word, 1), __ATOMIC_SEQ_CST) != in->value &&
+           queue_keep_waiting(run->context))
+        ;
+}
+
+static void store_through_link(struct kernel_run *run)
+{
+    const struct word_arguments *in = run->arguments;
+    uint32_t **link = reach(run, in->word, sizeof *link);
+    *reach_words(run, *link, 1) = in->value;
+}
+
+static void store_shape(struct kernel_run *run)
+{
+    const struct word_arguments *in = run->arguments;
+    memcpy(reach(run, in->word, sizeof run->shape), &run->shape, sizeof run->shape);
+}
+
+struct number_argument {
+    uint32_t number;
+};
+
+static void pause_microseconds(struct kernel_run *run)
+{
+    const struct number_argument *in = run->arguments;
+    usleep(in->number);
+}
+
+static void say_number(struct kernel_run *run)
+{
+    const struct number_argument *in = run->arguments;
+    char text[64];
+    snprintf(text, sizeof text, "the device says %u\n", in->number);
+    print(run, text);
+}
+
+static void raise_totals(struct kernel_run *run)
+{
+    const struct number_argument *in = run->arguments;
+    *run->variables.device_total += run->variables.weights[in->number % WEIGHT_COUNT];
+    *run->variables.managed_total += 1;
+}
+
+struct mixed_arguments {
+    int8_t tiny;
+    struct {
+        alignas(16) double real;
+        int64_t *sum;
+        int16_t shorts[3];
+    } record;
+    int16_t small;
+    int64_t large;
+};
+
+static void sum_mixed(struct kernel_run *run)
+{
+    const struct mixed_arguments *in = run->arguments;
+    int64_t *sum = reach(run, in->record.sum, sizeof *sum);
+    *sum = in->tiny + (int64_t)in->record.real + in->record.shorts[2] + in->small + in->large;
+}
+
+struct table_arguments {
+    uint32_t *sum;
+    uint32_t table[4000]; // beyond the 4 KiB that launches were once limited to
+};
+
+static void sum_table(struct kernel_run *run)
+{
+    const struct table_arguments *in = run->arguments;
+    uint32_t sum = 0;
+    for (size_t i = 0; i < COUNT_OF(in->table); i++)
+        sum += in->table[i];
+    *reach_words(run, in->sum, 1) = sum;
+}
+
+// clang-format off
+#define FIELD(type, name) {offsetof(struct type, name), sizeof(__typeof__(((struct type *)0)->name))}
+#define WORD_AND_VALUE {FIELD(word_arguments, word), FIELD(word_arguments, value)}
+#define ONE_NUMBER {FIELD(number_argument, number)}
+
+const struct twin twins[] = {
+    {"do_nothing", do_nothing, .parameters = {{0}}},
+    {"saxpy", saxpy, .parameters = {FIELD(saxpy_arguments, count), FIELD(saxpy_arguments, a),
+                                    FIELD(saxpy_arguments, x), FIELD(saxpy_arguments, y)}},
+    {"add_to_each", add_to_each, .parameters = {FIELD(add_arguments, words),
+                                                FIELD(add_arguments, count),
+                                                FIELD(add_arguments, amount)}},
+    {"fold_word", fold_word, .parameters = WORD_AND_VALUE},
+    {"fold_in_narrow_block", fold_word, WORD_AND_VALUE, .thread_limit = 64},
+    {"store_word", store_word, .parameters = WORD_AND_VALUE},
+    {"await_word", await_word, .parameters = WORD_AND_VALUE},
+    {"store_through_link", store_through_link, .parameters = WORD_AND_VALUE},
+    {"store_shape", store_shape, .parameters = {FIELD(word_arguments, word)}},
+    {"pause_microseconds", pause_microseconds, .parameters = ONE_NUMBER},
+    {"say_number", say_number, .parameters = ONE_NUMBER},
+    {"raise_totals", raise_totals, ONE_NUMBER, .uses_variables = true},
+    {"sum_mixed", sum_mixed, .parameters = {FIELD(mixed_arguments, tiny),
+                                            FIELD(mixed_arguments, record),
+                                            FIELD(mixed_arguments, small),
+                                            FIELD(mixed_arguments, large)}},
+    {"sum_table", sum_table, .parameters = {FIELD(table_arguments, sum),
+                                            FIELD(table_arguments, table)}},
+    {0},
+};
+// clang-format on
+
+const struct twin_variable twin_variables[] = {
+    {"device_total", sizeof(uint32_t), {1000}, false},
+    {"weights", sizeof(uint32_t[WEIGHT_COUNT]), {1, 2, 3, 4}, false},
+    {"managed_total", sizeof(uint32_t), {50}, true},
+    {0},
+};
+
+const struct twin *twin_named(const char *name)
+{
+    for (const struct twin *twin = twins; twin->name; twin++)
+        if (strcmp(twin->name, name) == 0)
+            return twin;
+    return NULL;
+}
+
+size_t twin_argument_bytes(const struct twin *twin)
+{
+    size_t end = 0;
+    for (const struct parameter *parameter = twin->parameters; parameter->size; parameter++)
+        end = parameter->offset + parameter->size;
+    return end;
+}
