@@ -88,9 +88,11 @@ bool worker_start(enum service service, bool warm, struct idle_worker *worker, c
                   size_t capacity)
 {
     bool cuda = service == SERVICE_CUDA;
-    const char *arguments[] = {cuda ? cuda_program : nvml_program, "--driver",
-                               cuda ? libraries.driver : libraries.nvml, warm ? "--warm" : NULL,
-                               NULL};
+    const char *for_cuda[] = {cuda_program, "--driver", libraries.driver, warm ? "--warm" : NULL,
+                              NULL};
+    const char *for_nvml[] = {nvml_program, "--driver",     libraries.driver,
+                              "--nvml",     libraries.nvml, NULL};
+    const char *const *arguments = cuda ? for_cuda : for_nvml;
     struct worker *slot = empty_slot();
     worker->pid = slot ? spawn_worker(arguments, cuda ? -1 : roster, &worker->channel) : -1;
     if (worker->pid < 0) {

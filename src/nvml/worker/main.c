@@ -1,0 +1,85 @@
+// culvert-nvml-worker: answers one client's NVML queries. The manager starts it.
+#include <dlfcn.h>
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "nvml/mailbox.h"
+#include "nvml/worker/driver.h"
+#include "nvml/worker/pids.h"
+#include "nvml/worker_calls.h"
+#include "wire/greeting.h"
+#include "wire/shared_file.h"
+#include "wire/socket.h"
+
+#define SPIN_NS (200 * NS_PER_US) // monitors ask in bursts
+
+static int client_socket;
+
+// On its own thread, so that the worker ends even if NVML is stuck.
+static void *end_with_client(void *unused)
+{
+    (void)unused;
+    struct pollfd watch = {.fd = client_socket, .events = POLLRDHUP};
+    while (poll(&watch, 1, -1) < 0 && errno == EINTR)
+        ;
+    _exit(EXIT_SUCCESS);
+}
+
+static _Noreturn void serve(struct mailbox *mailbox)
+{
+    static struct request request;
+    static struct message arguments;
+    request_init(&request);
+    message_init(&arguments);
+    struct patience patience = {.spin_ns = spinning_pays() ? SPIN_NS : 0};
+    for (uint64_t turn = 1;; turn++) {
+        beacon_await(&mailbox->asked, turn, &patience, NULL);
+        uint32_t number = mailbox_read(mailbox, &arguments);
+        request.in = reader_of(&arguments, 0);
+        request.in.failed = arguments.failed;
+        nvmlReturn_t outcome = serve_call(number, &request);
+        if (!mailbox_fits(&request.reply)) {
+            log_once(LOG_WARN, "NVML call %u asked for more than the %zu MiB that a reply can hold",
+                     number, MAILBOX_CAPACITY / MIB);
+            message_release(&request.reply);
+            outcome = NVML_ERROR_MEMORY;
+        }
+        mailbox_write(mailbox, outcome, &request.reply);
+        beacon_raise(&mailbox->answered, turn);
+        request_reset(&request);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    static struct hello hello;
+    if (argc != 5 || strcmp(argv[1], "--driver") != 0 || strcmp(argv[3], "--nvml") != 0 ||
+        !socket_receive(WORKER_MANAGER_FD, &hello, sizeof hello, &client_socket) ||
+        client_socket < 0) {
+        log_error("this program is started by the server; use `culvert serve`");
+        return EXIT_FAILURE;
+    }
+    close(WORKER_MANAGER_FD);
+    // A refusal is the client's to report, so it is no abnormal end here.
+    if (!driver_open(argv[4], argv[2])) {
+        greeting_refuse(client_socket,
+                        "the server cannot load NVML: %s; run `culvert doctor` there", dlerror());
+        return EXIT_SUCCESS;
+    }
+    pids_open(client_socket);
+    int file = shared_file_create("culvert-nvml", sizeof(struct mailbox));
+    struct mailbox *mailbox = file < 0 ? NULL : shared_file_map(file, 0, sizeof *mailbox);
+    if (!mailbox || !thread_start("watch-client", end_with_client, NULL)) {
+        greeting_refuse(client_socket, "its worker cannot start: %s; run `culvert doctor` there",
+                        strerror(errno));
+        return EXIT_SUCCESS;
+    }
+    greeting_admit(client_socket, file);
+    close(file);
+    serve(mailbox);
+}

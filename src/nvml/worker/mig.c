@@ -1,0 +1,44 @@
+// The MIG queries that return handles inside structs and arrays.
+#include "nvml/worker/handles.h"
+#include "nvml/worker_calls.h"
+
+nvmlReturn_t worker_nvmlDeviceGetGpuInstances(nvmlDevice_t device, unsigned int profileId,
+                                              nvmlGpuInstance_t *gpuInstances, unsigned int *count)
+{
+    nvmlReturn_t outcome = driver_nvmlDeviceGetGpuInstances(device, profileId, gpuInstances, count);
+    for (unsigned i = 0; !outcome && gpuInstances && i < smaller(*count, WHOLE_LIST_LIMIT); i++)
+        gpuInstances[i] = token_of(gpuInstances[i], HANDLE_GPU_INSTANCE);
+    return outcome;
+}
+
+nvmlReturn_t worker_nvmlGpuInstanceGetComputeInstances(nvmlGpuInstance_t gpuInstance,
+                                                       unsigned int profileId,
+                                                       nvmlComputeInstance_t *computeInstances,
+                                                       unsigned int *count)
+{
+    nvmlReturn_t outcome =
+        driver_nvmlGpuInstanceGetComputeInstances(gpuInstance, profileId, computeInstances, count);
+    for (unsigned i = 0; !outcome && computeInstances && i < smaller(*count, WHOLE_LIST_LIMIT); i++)
+        computeInstances[i] = token_of(computeInstances[i], HANDLE_COMPUTE_INSTANCE);
+    return outcome;
+}
+
+nvmlReturn_t worker_nvmlGpuInstanceGetInfo(nvmlGpuInstance_t gpuInstance,
+                                           nvmlGpuInstanceInfo_t *info)
+{
+    nvmlReturn_t outcome = driver_nvmlGpuInstanceGetInfo(gpuInstance, info);
+    if (!outcome)
+        info->device = token_of(info->device, HANDLE_DEVICE);
+    return outcome;
+}
+
+nvmlReturn_t worker_nvmlComputeInstanceGetInfo_v2(nvmlComputeInstance_t computeInstance,
+                                                  nvmlComputeInstanceInfo_t *info)
+{
+    nvmlReturn_t outcome = driver_nvmlComputeInstanceGetInfo_v2(computeInstance, info);
+    if (!outcome) {
+        info->device = token_of(info->device, HANDLE_DEVICE);
+        info->gpuInstance = token_of(info->gpuInstance, HANDLE_GPU_INSTANCE);
+    }
+    return outcome;
+}
