@@ -3,10 +3,14 @@
 // One lock guards all of the simulator's state. An entry point holds it from ENTER to its return,
 // except while it waits. A stream's thread holds it except while it runs a piece of work.
 #pragma once
-#include <cuda.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
+
+// Whatever it declares and the simulator defines is exported.
+#pragma GCC visibility push(default)
+#include <cuda.h>
+#pragma GCC visibility pop
 
 extern pthread_mutex_t sim_lock;
 
