@@ -88,6 +88,16 @@ static nvmlReturn_t host_link_generation(nvmlDevice_t device, unsigned *generati
     return remote_cvSlotNumber(SLOT_HOST_LINK_GENERATION, device, generation);
 }
 
+static nvmlReturn_t temperature_margin(nvmlDevice_t device, unsigned *degrees)
+{
+    return remote_cvSlotNumber(SLOT_TEMPERATURE_MARGIN, device, degrees);
+}
+
+static nvmlReturn_t addressing_mode(nvmlDevice_t device, unsigned *mode)
+{
+    return remote_cvSlotNumber(SLOT_ADDRESSING_MODE, device, mode);
+}
+
 static nvmlReturn_t gpu_part_number(nvmlDevice_t device, char *text, unsigned length)
 {
     return remote_cvSlotText(SLOT_GPU_PART_NUMBER, device, text, length);
@@ -115,6 +125,8 @@ static const slot_function known_slots[COUNT_OF(unknown_slots)] = {
     [SLOT_HOST_LINK_GENERATION] = (slot_function)host_link_generation,
     [SLOT_GPU_PART_NUMBER] = (slot_function)gpu_part_number,
     [SLOT_FRU_PART_NUMBER] = (slot_function)fru_part_number,
+    [SLOT_TEMPERATURE_MARGIN] = (slot_function)temperature_margin,
+    [SLOT_ADDRESSING_MODE] = (slot_function)addressing_mode,
     [SLOT_SET_PERSISTENCE_MODE] = (slot_function)nvmlDeviceSetPersistenceMode,
 };
 

@@ -21,7 +21,8 @@ static slot_function real_slot(unsigned slot)
 nvmlReturn_t worker_cvSlotNumber(unsigned int slot, nvmlDevice_t device, unsigned int *number)
 {
     bool known = slot == SLOT_IS_SUPPORTED || slot == SLOT_LICENCE_STATE ||
-                 slot == SLOT_HOST_LINK_GENERATION;
+                 slot == SLOT_HOST_LINK_GENERATION || slot == SLOT_TEMPERATURE_MARGIN ||
+                 slot == SLOT_ADDRESSING_MODE;
     if (!known || !device || !number)
         return NVML_ERROR_INVALID_ARGUMENT;
     number_reader *reader = (number_reader *)real_slot(slot);
