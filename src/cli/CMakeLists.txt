@@ -1,4 +1,5 @@
-add_executable(culvert child.c descriptors.c local_driver.c main.c options.c private_server.c
+add_executable(culvert bench.c child.c descriptors.c doctor.c doctor_host.c findings.c gpu.c
+               local_driver.c main.c measures.c options.c print.c private_server.c
                program_environment.c run.c serve.c target.c)
 target_link_libraries(culvert PRIVATE manager ${CMAKE_DL_LIBS})
 set_target_properties(culvert PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${BIN_DIR})

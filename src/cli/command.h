@@ -13,3 +13,5 @@ struct command {
 
 extern const struct command run_command;
 extern const struct command serve_command;
+extern const struct command doctor_command;
+extern const struct command bench_command;

@@ -7,7 +7,8 @@
 #include "cli/local_driver.h"
 #include "wire/greeting.h"
 
-static const struct command *const commands[] = {&run_command, &serve_command};
+static const struct command *const commands[] = {&run_command, &serve_command, &doctor_command,
+                                                 &bench_command};
 
 static void print_help(void)
 {

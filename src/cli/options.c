@@ -70,16 +70,17 @@ bool option_text(struct options *options, const char *name, const char **text)
     return true;
 }
 
-bool option_number(struct options *options, const char *name, unsigned limit, unsigned *number)
+bool option_number(struct options *options, const char *name, unsigned least, unsigned most,
+                   unsigned *number)
 {
     const char *text;
     if (!option_text(options, name, &text))
         return false;
     char *end;
     unsigned long value = strtoul(text, &end, 10);
-    if (!isdigit((unsigned char)*text) || *end || value > limit)
-        usage_error(options->command, "%s needs a whole number from 0 to %u, not '%s'", name, limit,
-                    text);
+    if (!isdigit((unsigned char)*text) || *end || value < least || value > most)
+        usage_error(options->command, "%s needs a whole number from %u to %u, not '%s'", name,
+                    least, most, text);
     *number = (unsigned)value;
     return true;
 }

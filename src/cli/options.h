@@ -15,7 +15,8 @@ bool options_remain(struct options *options);
 // Each takes the next option if it has this name. A value follows after a space or "=".
 bool option_flag(struct options *options, const char *name, bool *flag);
 bool option_text(struct options *options, const char *name, const char **text);
-bool option_number(struct options *options, const char *name, unsigned limit, unsigned *number);
+bool option_number(struct options *options, const char *name, unsigned least, unsigned most,
+                   unsigned *number);
 
 _Noreturn void option_unknown(const struct options *options);
 

@@ -35,7 +35,7 @@ static void read_options(char **arguments, struct serve_options *chosen)
     struct options options = {&serve_command, arguments};
     while (options_remain(&options))
         if (!listen_option(&options, chosen) && !option_flag(&options, "--sim", &chosen->sim) &&
-            !option_number(&options, "--warm", WARM_LIMIT, &chosen->warm) &&
+            !option_number(&options, "--warm", 0, WARM_LIMIT, &chosen->warm) &&
             !option_text(&options, "--driver", &chosen->driver))
             option_unknown(&options);
     options_expect_end(&options);

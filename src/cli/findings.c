@@ -1,0 +1,58 @@
+#include "cli/findings.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "cli/print.h"
+
+#define COLUMNS "%-8s%-15s"
+
+static unsigned failures;
+
+__attribute__((format(printf, 4, 0))) static void
+print_finding(const char *verdict, const char *check, const char *remedy, const char *format,
+              va_list arguments)
+{
+    char text[1500];
+    vsnprintf(text, sizeof text, format, arguments);
+    printf(COLUMNS, verdict, check);
+    print_plain(text);
+    putchar('\n');
+    if (remedy) {
+        printf(COLUMNS "remedy: ", "", "");
+        print_plain(remedy);
+        putchar('\n');
+    }
+    fflush(stdout);
+}
+
+void found_ok(const char *check, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    print_finding("ok", check, NULL, format, arguments);
+    va_end(arguments);
+}
+
+void found_warning(const char *check, const char *remedy, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    print_finding("warning", check, remedy, format, arguments);
+    va_end(arguments);
+}
+
+bool found_failure(const char *check, const char *remedy, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    print_finding("FAILED", check, remedy, format, arguments);
+    va_end(arguments);
+    failures++;
+    return false;
+}
+
+unsigned failures_found(void)
+{
+    return failures;
+}

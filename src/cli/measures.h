@@ -1,0 +1,34 @@
+// What `culvert bench` times.
+#pragma once
+#include <stddef.h>
+
+#include "cli/gpu.h"
+
+enum measure {
+    FIRST_KERNEL,
+    LAUNCH_IN_BURSTS,
+    LAUNCH_SUSTAINED,
+    LAUNCH_AND_SYNC,
+    SMALL_DOWNLOAD,
+    EVENT_RECORD,
+    POINTER_QUERY,
+    ALLOCATE_AND_FREE,
+    PINNED_UPLOAD,
+    PINNED_DOWNLOAD,
+    PAGEABLE_UPLOAD,
+    PAGEABLE_DOWNLOAD,
+    MEASURE_COUNT
+};
+
+struct measurement {
+    const char *library;
+    size_t copy_bytes;
+    struct gpu_facts facts;
+    double seconds[MEASURE_COUNT]; // the median for one call
+};
+
+// Fills in a struct measurement. For child_call.
+void measure_all(void *data);
+
+// Sorts the values.
+double median_of(double *values, size_t count);
