@@ -1,0 +1,1 @@
+"""Turns NVIDIA's headers and the descriptions in api/ into marshalling code."""

@@ -1,0 +1,1 @@
+add_library(mirror STATIC mirror.c)

@@ -1,0 +1,100 @@
+// Values that each copy of the runtime attaches to a context.
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/handle_map.h"
+#include "tables/export_tables.h"
+#include "tables/slots.h"
+
+struct entry {
+    struct entry *next;
+    void *key;
+    void *value;
+    storage_destructor destructor;
+};
+
+static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+static struct handle_map lists; // context -> an entry that only heads its list
+
+static CUresult default_to_current(CUcontext *context)
+{
+    CUresult result = *context ? CUDA_SUCCESS : cuCtxGetCurrent(context);
+    return result || *context ? result : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+// The link that points to the key's entry, or to nothing; NULL if the context has no list.
+static struct entry **link_to(CUcontext context, const void *key)
+{
+    struct entry *head = handle_map_get(&lists, (uintptr_t)context);
+    struct entry **link = head ? &head->next : NULL;
+    while (link && *link && (*link)->key != key)
+        link = &(*link)->next;
+    return link;
+}
+
+CUresult context_storage_put(CUcontext context, void *key, void *value,
+                             storage_destructor destructor)
+{
+    CUresult result = default_to_current(&context);
+    if (result)
+        return result;
+    pthread_mutex_lock(&lock);
+    if (!link_to(context, key)) {
+        struct entry *head = calloc(1, sizeof *head);
+        if (head && !handle_map_put(&lists, (uintptr_t)context, head))
+            free(head);
+    }
+    struct entry **link = link_to(context, key);
+    if (link && !*link)
+        *link = calloc(1, sizeof **link);
+    if (link && *link)
+        **link = (struct entry){(*link)->next, key, value, destructor};
+    else
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+CUresult context_storage_delete(CUcontext context, void *key)
+{
+    CUresult result = default_to_current(&context);
+    if (result)
+        return result;
+    pthread_mutex_lock(&lock);
+    struct entry **link = link_to(context, key);
+    struct entry *entry = link ? *link : NULL;
+    if (entry)
+        *link = entry->next;
+    pthread_mutex_unlock(&lock);
+    free(entry);
+    return CUDA_SUCCESS;
+}
+
+CUresult context_storage_get(void **value, CUcontext context, void *key)
+{
+    CUresult result = default_to_current(&context);
+    if (result)
+        return result;
+    pthread_mutex_lock(&lock);
+    struct entry **link = link_to(context, key);
+    if (link && *link)
+        *value = (*link)->value;
+    else
+        result = CUDA_ERROR_INVALID_HANDLE;
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+void context_storage_release(CUcontext context)
+{
+    pthread_mutex_lock(&lock);
+    struct entry *entry = handle_map_take(&lists, (uintptr_t)context);
+    pthread_mutex_unlock(&lock);
+    while (entry) {
+        struct entry *next = entry->next;
+        if (entry->destructor)
+            entry->destructor(context, entry->key, entry->value);
+        free(entry);
+        entry = next;
+    }
+}

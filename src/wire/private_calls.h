@@ -1,0 +1,134 @@
+// Calls between client and worker that the driver API lacks. The generator reads these prototypes
+// as it reads cuda.h, and makes remote_NAME for the client; the worker defines worker_NAME.
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+#include "wire/cuda_api.h"
+
+// Names a file descriptor that was sent ahead over the socket (see wire/control.h). Zero is none.
+typedef uint64_t file_token;
+
+// Gives the lane a new worker thread, and so a new per-thread stream.
+CUresult cvRenewLane(void);
+
+// Takes text that the driver printed, for descriptor 1 or 2. A size of zero ends it.
+CUresult cvTakeOutput(int *descriptor, char *text, size_t capacity, size_t *size);
+
+// The primary context's handle, without starting it.
+CUresult cvPrimaryContext(CUcontext *context, CUdevice device);
+CUresult cvDescribeContext(CUcontext context, CUdevice *device, unsigned *flags);
+
+struct parameter_place {
+    uint32_t offset;
+    uint32_t size;
+};
+
+struct function_facts {
+    uint64_t name_hash;
+    uint64_t parameter_count;
+};
+
+// Fills as many places as fit; `facts` has the full count.
+CUresult cvDescribeFunction(CUfunction function, int is_kernel, struct function_facts *facts,
+                            struct parameter_place *places, size_t capacity);
+
+// A part of a file that holds a module image.
+struct image_part {
+    file_token file;
+    uint64_t offset;
+    uint64_t size;
+};
+
+// The image is the first part. A fatbin wrapper of version 2 also lists those that follow.
+struct image_facts {
+    uint32_t wrapper_version; // zero for a bare image
+    uint32_t part_count;
+};
+
+CUresult cvLoadModule(CUmodule *module, struct image_facts facts, const struct image_part *parts,
+                      unsigned count, CUjit_option *options, void **values);
+CUresult cvLoadLibrary(CUlibrary *library, struct image_facts facts, const struct image_part *parts,
+                       unsigned count, CUjit_option *options, void **values);
+
+// Reads the options that a link state has written to since cuLinkCreate.
+CUresult cvLinkOutputs(CUlinkState state, unsigned count, CUjit_option *options, void **values);
+
+// `mask` has the bits that the driver wrote.
+struct pointer_answer {
+    uint64_t value;
+    uint64_t mask;
+    int64_t result;
+};
+
+CUresult cvPointerAttribute(CUdeviceptr pointer, CUpointer_attribute attribute, int in_a_list,
+                            struct pointer_answer *answer);
+
+// Maps pages of a file at `address`, which stays the same on both sides, or anywhere if it is zero.
+// Fails with CUDA_ERROR_ALREADY_MAPPED if the worker uses that address itself.
+CUresult cvMapHost(file_token file, uint64_t offset, uint64_t size, uint64_t *address);
+CUresult cvUnmapHost(uint64_t address, uint64_t size);
+
+CUresult cvIsManaged(CUdeviceptr variable, int *managed);
+
+// Keeps a managed variable equal to the file's bytes at the offset that is its address, for as long
+// as the module or library `owner` is loaded.
+CUresult cvMirrorVariable(file_token file, CUdeviceptr variable, size_t size, uint64_t owner);
+
+enum copy_kind {
+    COPY_ANY,
+    COPY_HOST_TO_DEVICE,
+    COPY_DEVICE_TO_HOST,
+    COPY_DEVICE_TO_DEVICE,
+    COPY_PEER,
+    COPY_HOST_TO_ARRAY,
+    COPY_ARRAY_TO_HOST,
+    COPY_2D,
+    COPY_2D_UNALIGNED,
+    COPY_3D,
+    COPY_3D_PEER,
+};
+
+struct linear_copy {
+    uint32_t kind;
+    uint16_t async;
+    uint16_t then_synchronize;
+    uint64_t to; // an offset if that side is an array, and likewise `from`
+    uint64_t from;
+    uint64_t size;
+    uint64_t to_owner; // the context of a peer copy, or the array
+    uint64_t from_owner;
+};
+
+struct box_copy {
+    uint32_t kind;
+    uint32_t async;
+    CUDA_MEMCPY3D_PEER box; // it has the fields of the 2D and 3D forms too
+};
+
+// With `upload` or `download`, that side of the copy is in the message; a box's rows are packed.
+CUresult cvCopy(struct linear_copy copy, CUstream stream, const void *upload, void *download);
+CUresult cvCopyBox(struct box_copy copy, CUstream stream, const void *upload, void *download,
+                   size_t packed_size);
+
+// A callback is a number that the worker hands back on the callback lane.
+CUresult cvAddHostFunction(CUstream stream, uint64_t callback);
+CUresult cvAddStreamCallback(CUstream stream, uint64_t callback, unsigned flags);
+CUresult cvCreateUserObject(CUuserObject *object, uint64_t callback, unsigned count,
+                            unsigned flags);
+CUresult cvWatchLogs(uint64_t callback, CUlogsCallbackHandle *handle);
+CUresult cvWatchDevice(CUdevice device, uint64_t callback, CUasyncCallbackHandle *handle);
+
+// For calls that export or import a file descriptor.
+CUresult cvExportMemory(CUmemGenericAllocationHandle handle, unsigned long long flags);
+CUresult cvExportPool(CUmemoryPool pool, unsigned long long flags);
+CUresult cvImportMemory(CUmemGenericAllocationHandle *handle, file_token file);
+CUresult cvImportPool(CUmemoryPool *pool, file_token file, unsigned long long flags);
+CUresult cvPrintGraph(CUgraph graph, file_token file, unsigned flags);
+
+// Sets an attribute of a function, or of a kernel if `device` is not negative.
+#define ATTRIBUTE_CACHE_CONFIG (-1)
+CUresult cvSetAttribute(CUfunction function, CUdevice device, int attribute, int value);
+
+// Makes several events alike in one round trip.
+CUresult cvCreateEvents(CUevent *events, unsigned count, unsigned flags);

@@ -1,0 +1,7 @@
+// Keeps the worker's mappings where the client expects them, and the rest free for the client's.
+#pragma once
+#include "wire/greeting.h"
+
+// Holds every free address outside the window and the low band, so that mmap, and with it the
+// driver, allocates in the window. Call it before the driver is loaded.
+bool address_space_confine(const struct hello *hello);

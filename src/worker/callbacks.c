@@ -1,0 +1,91 @@
+#include "worker/callbacks.h"
+
+#include <pthread.h>
+
+#include "wire/control.h"
+#include "worker/driver.h"
+#include "worker/lanes.h"
+#include "worker/variables.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // held for a whole callback
+static pthread_cond_t connected = PTHREAD_COND_INITIALIZER;
+static struct lane_end lane;
+
+bool callbacks_connect(int lane_file)
+{
+    pthread_mutex_lock(&lock);
+    bool opened = !lane.memory && lane_open(&lane, lane_file, LANE_ASKS, &lane_patience);
+    pthread_mutex_unlock(&lock);
+    pthread_cond_broadcast(&connected);
+    return opened;
+}
+
+static void relay(void *callback, uint64_t first, uint64_t second, const char *text)
+{
+    struct callback_request request = {(uintptr_t)callback, {first, second}};
+    struct message message;
+    message_init(&message);
+    put_value(&message, &(struct request_header){0}, sizeof(struct request_header));
+    put_value(&message, &request, sizeof request);
+    put_string(&message, text);
+
+    pthread_mutex_lock(&lock);
+    while (!lane.memory)
+        pthread_cond_wait(&connected, &lock);
+    variables_pull();
+    lane_send(&lane, &message);
+    message_release(&message);
+    lane_receive(&lane, &message, sizeof(struct reply_header));
+    variables_push();
+    pthread_mutex_unlock(&lock);
+    message_release(&message);
+}
+
+void relay_host_function(void *callback)
+{
+    relay(callback, 0, 0, NULL);
+}
+
+static void relay_stream_callback(CUstream stream, CUresult result, void *callback)
+{
+    relay(callback, (uintptr_t)stream, result, NULL);
+}
+
+static void relay_log(void *callback, CUlogLevel level, char *text, size_t length)
+{
+    relay(callback, level, length, text);
+}
+
+static void relay_notification(CUasyncNotificationInfo *notice, void *callback,
+                               CUasyncCallbackHandle handle)
+{
+    (void)handle;
+    relay(callback, notice->type, notice->info.overBudget.bytesOverBudget, NULL);
+}
+
+CUresult worker_cvAddHostFunction(CUstream stream, uint64_t callback)
+{
+    return driver->cuLaunchHostFunc(stream, relay_host_function, (void *)callback);
+}
+
+CUresult worker_cvAddStreamCallback(CUstream stream, uint64_t callback, unsigned flags)
+{
+    return driver->cuStreamAddCallback(stream, relay_stream_callback, (void *)callback, flags);
+}
+
+CUresult worker_cvCreateUserObject(CUuserObject *object, uint64_t callback, unsigned count,
+                                   unsigned flags)
+{
+    return driver->cuUserObjectCreate(object, (void *)callback, relay_host_function, count, flags);
+}
+
+CUresult worker_cvWatchLogs(uint64_t callback, CUlogsCallbackHandle *handle)
+{
+    return driver->cuLogsRegisterCallback(relay_log, (void *)callback, handle);
+}
+
+CUresult worker_cvWatchDevice(CUdevice device, uint64_t callback, CUasyncCallbackHandle *handle)
+{
+    return driver->cuDeviceRegisterAsyncNotification(device, relay_notification, (void *)callback,
+                                                     handle);
+}

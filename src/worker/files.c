@@ -1,0 +1,54 @@
+#include "worker/files.h"
+
+#include <pthread.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/handle_map.h"
+#include "wire/control.h"
+#include "wire/socket.h"
+
+#define WAITING_FILE_LIMIT 4096
+#define ARRIVAL_TIMEOUT_S 10
+#define DESCRIPTOR_BIAS 2 // so that neither -1 nor 0 is stored as a null pointer
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t arrival = PTHREAD_COND_INITIALIZER;
+static struct handle_map waiting;
+static int client;
+
+void files_start(int client_socket)
+{
+    client = client_socket;
+}
+
+void file_arrived(file_token token, int descriptor)
+{
+    pthread_mutex_lock(&lock);
+    bool kept = waiting.count < WAITING_FILE_LIMIT && !handle_map_get(&waiting, token) &&
+                handle_map_put(&waiting, token, (void *)((intptr_t)descriptor + DESCRIPTOR_BIAS));
+    pthread_mutex_unlock(&lock);
+    pthread_cond_broadcast(&arrival);
+    if (!kept && descriptor >= 0)
+        close(descriptor);
+}
+
+int file_take(file_token token)
+{
+    struct timespec deadline = {.tv_sec = time(NULL) + ARRIVAL_TIMEOUT_S};
+    void *stored = NULL;
+    pthread_mutex_lock(&lock);
+    while (token && !(stored = handle_map_take(&waiting, token)) &&
+           pthread_cond_timedwait(&arrival, &lock, &deadline) == 0)
+        ;
+    pthread_mutex_unlock(&lock);
+    return stored ? (int)((intptr_t)stored - DESCRIPTOR_BIAS) : -1;
+}
+
+CUresult file_give(int descriptor)
+{
+    struct control control = {.kind = CONTROL_FILE};
+    bool sent = socket_send(client, &control, sizeof control, descriptor);
+    close(descriptor);
+    return sent ? CUDA_SUCCESS : CUDA_ERROR_OPERATING_SYSTEM;
+}

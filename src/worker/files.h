@@ -1,0 +1,16 @@
+// File descriptors that cross the socket beside the calls that use them.
+#pragma once
+#include <stdbool.h>
+
+#include "wire/private_calls.h"
+
+void files_start(int client_socket);
+
+// Keeps a descriptor for the call that will name its token. -1 stands for one that was lost.
+void file_arrived(file_token token, int descriptor);
+
+// The caller closes the result. -1 if it does not come.
+int file_take(file_token token);
+
+// Sends the descriptor to the client, and closes it.
+CUresult file_give(int descriptor);

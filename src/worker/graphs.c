@@ -1,0 +1,194 @@
+#include <stdio.h>
+#include <unistd.h>
+
+#include "wire/arguments.h"
+#include "worker/callbacks.h"
+#include "worker/codecs.h"
+#include "worker/driver.h"
+#include "worker/files.h"
+
+CUDA_KERNEL_NODE_PARAMS_v1 *take_kernel_node_v1(struct request *request)
+{
+    CUDA_KERNEL_NODE_PARAMS_v1 *node = take_blob(&request->in, sizeof *node);
+    if (node)
+        take_kernel_arguments(request, &node->kernelParams, &node->extra);
+    return node;
+}
+
+CUDA_KERNEL_NODE_PARAMS *take_kernel_node(struct request *request)
+{
+    CUDA_KERNEL_NODE_PARAMS *node = take_blob(&request->in, sizeof *node);
+    if (node)
+        take_kernel_arguments(request, &node->kernelParams, &node->extra);
+    return node;
+}
+
+// Its host addresses are good here: the client has mapped them first.
+CUDA_MEMCPY3D *take_copy_node(struct request *request)
+{
+    return take_blob(&request->in, sizeof(CUDA_MEMCPY3D));
+}
+
+CUDA_HOST_NODE_PARAMS *take_host_node(struct request *request)
+{
+    CUDA_HOST_NODE_PARAMS *node = take_blob(&request->in, sizeof *node);
+    if (node && node->fn)
+        node->fn = relay_host_function;
+    return node;
+}
+
+CUDA_BATCH_MEM_OP_NODE_PARAMS *take_memory_operation_node(struct request *request)
+{
+    CUDA_BATCH_MEM_OP_NODE_PARAMS *node = take_blob(&request->in, sizeof *node);
+    if (node)
+        node->paramArray = take_blob(&request->in, node->count * sizeof *node->paramArray);
+    return node;
+}
+
+CUDA_MEM_ALLOC_NODE_PARAMS *take_allocation_node(struct request *request)
+{
+    CUDA_MEM_ALLOC_NODE_PARAMS *node = take_blob(&request->in, sizeof *node);
+    if (node)
+        node->accessDescs =
+            take_blob(&request->in, times(node->accessDescCount, sizeof *node->accessDescs));
+    return node;
+}
+
+void give_allocation_node(struct request *request, CUresult result,
+                          const CUDA_MEM_ALLOC_NODE_PARAMS *node)
+{
+    put_blob(&request->reply, node && !result ? &node->dptr : NULL, sizeof node->dptr);
+}
+
+CUgraphNodeParams *take_any_node(struct request *request)
+{
+    CUgraphNodeParams *node = take_blob(&request->in, sizeof *node);
+    switch (node ? node->type : CU_GRAPH_NODE_TYPE_EMPTY) {
+    case CU_GRAPH_NODE_TYPE_KERNEL:
+        take_kernel_arguments(request, &node->kernel.kernelParams, &node->kernel.extra);
+        break;
+    case CU_GRAPH_NODE_TYPE_HOST:
+        node->host.fn = node->host.fn ? relay_host_function : NULL;
+        break;
+    case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
+        node->alloc.accessDescs =
+            take_blob(&request->in, times(node->alloc.accessDescCount, sizeof(CUmemAccessDesc)));
+        break;
+    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
+        node->memOp.paramArray =
+            take_blob(&request->in, node->memOp.count * sizeof *node->memOp.paramArray);
+        break;
+    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
+        node->conditional.phGraph_out = NULL;
+        break;
+    case CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL:
+    case CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT:
+        request->in.failed = true;
+        break;
+    default:
+        break;
+    }
+    return node;
+}
+
+void give_any_node(struct request *request, CUresult result, const CUgraphNodeParams *node)
+{
+    if (result || !node)
+        return;
+    if (node->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        put_blob(&request->reply, &node->alloc.dptr, sizeof node->alloc.dptr);
+    if (node->type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+        put_blob(&request->reply, node->conditional.phGraph_out,
+                 node->conditional.size * sizeof(CUgraph));
+}
+
+// The only argument of several calls.
+static bool take_node(struct request *request, CUgraphNode *node)
+{
+    *node = (CUgraphNode)take_word(&request->in);
+    return request_is_whole(request);
+}
+
+static CUresult give_node_arguments(struct request *request, CUfunction function, CUkernel kernel,
+                                    void **listed, void **extra)
+{
+    struct function_facts facts = {0};
+    size_t capacity = ARGUMENT_BYTES_LIMIT; // each argument has at least one byte
+    struct parameter_place *places = request_scratch(request, capacity * sizeof *places);
+    CUresult result = CUDA_SUCCESS;
+    if (listed)
+        result = worker_cvDescribeFunction(function ? function : (CUfunction)kernel, !function,
+                                           &facts, places, capacity);
+    if (!result)
+        put_arguments(&request->reply, places, smaller(facts.parameter_count, capacity), listed,
+                      listed ? NULL : extra);
+    return result;
+}
+
+CUresult serve_cuGraphKernelNodeGetParams(struct request *request)
+{
+    CUgraphNode node;
+    CUDA_KERNEL_NODE_PARAMS_v1 got = {0};
+    CUresult result = take_node(request, &node) ? driver->cuGraphKernelNodeGetParams(node, &got)
+                                                : CUDA_ERROR_INVALID_VALUE;
+    put_blob(&request->reply, result ? NULL : &got, sizeof got);
+    return result ? result
+                  : give_node_arguments(request, got.func, NULL, got.kernelParams, got.extra);
+}
+
+CUresult serve_cuGraphKernelNodeGetParams_v2(struct request *request)
+{
+    CUgraphNode node;
+    CUDA_KERNEL_NODE_PARAMS got = {0};
+    CUresult result = take_node(request, &node) ? driver->cuGraphKernelNodeGetParams_v2(node, &got)
+                                                : CUDA_ERROR_INVALID_VALUE;
+    put_blob(&request->reply, result ? NULL : &got, sizeof got);
+    return result ? result
+                  : give_node_arguments(request, got.func, got.kern, got.kernelParams, got.extra);
+}
+
+CUresult serve_cuGraphBatchMemOpNodeGetParams(struct request *request)
+{
+    CUgraphNode node;
+    CUDA_BATCH_MEM_OP_NODE_PARAMS got = {0};
+    CUresult result = take_node(request, &node) ? driver->cuGraphBatchMemOpNodeGetParams(node, &got)
+                                                : CUDA_ERROR_INVALID_VALUE;
+    if (!result) {
+        put_blob(&request->reply, &got, sizeof got);
+        put_blob(&request->reply, got.paramArray, got.count * sizeof *got.paramArray);
+    }
+    return result;
+}
+
+CUresult serve_cuGraphMemAllocNodeGetParams(struct request *request)
+{
+    CUgraphNode node;
+    CUDA_MEM_ALLOC_NODE_PARAMS got = {0};
+    CUresult result = take_node(request, &node) ? driver->cuGraphMemAllocNodeGetParams(node, &got)
+                                                : CUDA_ERROR_INVALID_VALUE;
+    if (!result) {
+        put_blob(&request->reply, &got, sizeof got);
+        put_blob(&request->reply, got.accessDescs, got.accessDescCount * sizeof *got.accessDescs);
+    }
+    return result;
+}
+
+CUresult serve_cuGraphLaunch(struct request *request)
+{
+    CUgraphExec graph = (CUgraphExec)take_word(&request->in);
+    CUstream stream = (CUstream)take_word(&request->in);
+    return request_is_whole(request) ? driver->cuGraphLaunch(graph, stream)
+                                     : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult worker_cvPrintGraph(CUgraph graph, file_token file, unsigned flags)
+{
+    int descriptor = file_take(file);
+    if (descriptor < 0)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    CUresult result = driver->cuGraphDebugDotPrint(graph, path, flags);
+    close(descriptor);
+    return result;
+}

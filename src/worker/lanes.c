@@ -1,0 +1,155 @@
+#include "worker/lanes.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/cores.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "worker/contexts.h"
+#include "worker/driver.h"
+#include "worker/status.h"
+#include "worker/variables.h"
+
+// Launches come some 30 µs apart and a wake-up costs half that.
+#define IDLE_SPIN_NS NS_PER_MS
+#define LANE_ARRIVAL_POLL_US 50
+
+struct lane {
+    struct request request;
+    struct message message;
+    struct lane_end end;
+    uint64_t deferred_count;
+};
+
+struct patience lane_patience;
+static struct lane *_Atomic lanes[LANE_LIMIT];
+static bool has_one_core;
+
+static _Thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+static _Thread_local bool retiring;
+
+void lanes_start(void)
+{
+    lane_patience.spin_ns = spinning_pays() ? IDLE_SPIN_NS : 0;
+    has_one_core = usable_cores() == 1;
+}
+
+static _Noreturn void abandon_client(const char *cause)
+{
+    log_error("a worker is ending: %s", cause);
+    _exit(EXIT_FAILURE);
+}
+
+static void follow(const uint64_t *marks, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct lane *other;
+        while (!(other = lanes[mark_lane(marks[i])])) // its file is still on the socket
+            usleep(LANE_ARRIVAL_POLL_US);
+        beacon_await(&other->end.memory->taken, mark_number(marks[i]), &lane_patience, NULL);
+    }
+}
+
+// Gives this thread the state of the one that made the call.
+static CUresult impersonate(const struct request_header *header)
+{
+    driver_select(header->flags & REQUEST_PER_THREAD);
+    if (header->capture_mode != capture_mode) {
+        CUstreamCaptureMode mode = capture_mode = header->capture_mode;
+        driver->cuThreadExchangeStreamCaptureMode(&mode);
+    }
+    return context_enter((CUcontext)header->context);
+}
+
+static CUresult run(const struct request_header *header, struct request *request)
+{
+    if (header->call >= CALL_LIMIT || !handlers[header->call])
+        return CUDA_ERROR_NOT_SUPPORTED;
+    CUresult result = atomic_load_explicit(&status->poison, memory_order_relaxed);
+    if (!result)
+        result = impersonate(header);
+    if (result)
+        return result;
+    bool mirrors = variables_exist() && call_traits[header->call].effect != EFFECT_QUERY;
+    if (mirrors)
+        variables_push();
+    result = handlers[header->call](request);
+    if (mirrors && !(header->flags & REQUEST_DEFERRED))
+        variables_pull();
+    return result;
+}
+
+static void answer(struct lane *lane, CUresult result)
+{
+    struct message *reply = &lane->request.reply;
+    if (reply->failed) {
+        message_release(reply);
+        message_extend(reply, sizeof(struct reply_header));
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    ((struct reply_header *)reply->bytes)->result = result;
+    lane_send(&lane->end, reply);
+}
+
+static void serve_next(struct lane *lane)
+{
+    struct request *request = &lane->request;
+    if (!lane_receive(&lane->end, &lane->message, sizeof(struct request_header)))
+        abandon_client("a message has an impossible size, or there is no memory for it");
+    const struct request_header *header = (const void *)lane->message.bytes;
+    request->in = reader_of(&lane->message, sizeof *header);
+    if (header->follow_count > (header->size - sizeof *header) / sizeof(uint64_t))
+        abandon_client("a message is too short for its contents");
+    request->in.end -= header->follow_count * sizeof(uint64_t);
+    follow((const uint64_t *)request->in.end, header->follow_count);
+
+    message_extend(&request->reply, sizeof(struct reply_header));
+    CUresult result = run(header, request);
+    bool deferred = header->flags & REQUEST_DEFERRED;
+    if (result)
+        status_note_failure(header->call, result, deferred);
+    if (deferred)
+        beacon_raise(&lane->end.memory->taken, ++lane->deferred_count);
+    else
+        answer(lane, result);
+    request_reset(request);
+    message_release(&lane->message);
+}
+
+static void *serve_lane(void *lane)
+{
+    // On a shared core, waking this thread must not preempt the client after every launch.
+    if (has_one_core)
+        sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+    do {
+        retiring = false;
+        while (!retiring)
+            serve_next(lane);
+    } while (!thread_start("culvert-lane", serve_lane, lane));
+    return NULL;
+}
+
+CUresult worker_cvRenewLane(void)
+{
+    retiring = true;
+    return CUDA_SUCCESS;
+}
+
+bool lane_add(uint64_t number, int file)
+{
+    if (number >= LANE_LIMIT || lanes[number])
+        return false;
+    struct lane *lane = aligned_alloc(alignof(struct lane), sizeof *lane);
+    if (!lane || !lane_open(&lane->end, file, LANE_ANSWERS, &lane_patience)) {
+        free(lane);
+        return false;
+    }
+    request_init(&lane->request);
+    message_init(&lane->message);
+    lane->deferred_count = 0;
+    lanes[number] = lane;
+    return thread_start("culvert-lane", serve_lane, lane);
+}

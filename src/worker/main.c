@@ -1,0 +1,115 @@
+// A worker serves one client process, and ends when its connection does.
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "wire/socket.h"
+#include "worker/address_space.h"
+#include "worker/callbacks.h"
+#include "worker/contexts.h"
+#include "worker/driver.h"
+#include "worker/environment.h"
+#include "worker/files.h"
+#include "worker/lanes.h"
+#include "worker/output.h"
+#include "worker/status.h"
+
+#define EXIT_USAGE 2
+
+static char refusal[sizeof((struct welcome){0}).refusal];
+
+// Returns the status page's file, or -1 with the cause in `refusal`.
+static int prepare(const char *driver_path, const struct hello *hello)
+{
+    if (!address_space_confine(hello)) {
+        snprintf(refusal, sizeof refusal,
+                 "its worker cannot reserve address space; start it with `ulimit -v unlimited`, "
+                 "with /proc mounted and vm.legacy_va_layout=0");
+        return -1;
+    }
+    environment_adopt(hello);
+    const char *problem = driver_load(driver_path);
+    if (problem) {
+        snprintf(refusal, sizeof refusal,
+                 "it cannot load the GPU's driver (%s); install NVIDIA's driver there, or use "
+                 "--sim for the simulated one",
+                 problem);
+        return -1;
+    }
+    int status_file = status_create();
+    if (status_file < 0)
+        snprintf(refusal, sizeof refusal, "its worker cannot make shared memory: %m");
+    else
+        output_capture();
+    return status_file;
+}
+
+static int prepare_warm(const char *driver_path)
+{
+    static const struct hello assumed = {.service = SERVICE_CUDA};
+    int status_file = prepare(driver_path, &assumed);
+    CUresult result = status_file < 0 ? CUDA_SUCCESS : contexts_warm_up();
+    if (result)
+        snprintf(refusal, sizeof refusal, "the driver gave error %d", result);
+    if (refusal[0]) {
+        log_warn("the server cannot keep a warm worker: %s", refusal);
+        _exit(EXIT_FAILURE);
+    }
+    socket_send(WORKER_MANAGER_FD, "r", 1, -1);
+    return status_file;
+}
+
+static bool obey(const struct control *control, int file)
+{
+    if (control->kind == CONTROL_FILE) {
+        file_arrived(control->number, file);
+        return true;
+    }
+    bool done = control->kind == CONTROL_LANE
+                    ? lane_add(control->number, file)
+                    : control->kind == CONTROL_CALLBACK_LANE && callbacks_connect(file);
+    if (file >= 0)
+        close(file);
+    return done;
+}
+
+// Ends with _exit: the driver's exit handlers would wait for work that nobody wants any more.
+static _Noreturn void serve(int client)
+{
+    files_start(client);
+    lanes_start();
+    struct control control;
+    for (int file; socket_receive(client, &control, sizeof control, &file);) {
+        if (!obey(&control, file)) {
+            log_error("a worker is ending: it cannot open a lane; check `ulimit -u` and -n");
+            _exit(EXIT_FAILURE);
+        }
+    }
+    _exit(EXIT_SUCCESS);
+}
+
+int main(int argc, char **argv)
+{
+    bool warm = argc == 4 && strcmp(argv[3], "--warm") == 0;
+    if (argc != 3 + warm || strcmp(argv[1], "--driver") != 0) {
+        log_error("only `culvert serve` starts this program");
+        return EXIT_USAGE;
+    }
+    int status_file = warm ? prepare_warm(argv[2]) : -1;
+
+    static struct hello hello;
+    int client;
+    if (!socket_receive(WORKER_MANAGER_FD, &hello, sizeof hello, &client) || client < 0 ||
+        !hello_is_valid(&hello))
+        _exit(EXIT_SUCCESS);
+    if (!warm)
+        status_file = prepare(argv[2], &hello);
+    if (status_file < 0) {
+        greeting_refuse(client, "%s", refusal);
+        _exit(EXIT_SUCCESS);
+    }
+    greeting_admit(client, status_file);
+    close(status_file);
+    serve(client);
+}
