@@ -22,7 +22,8 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory)
 {
     nvmlMemory_t info;
-    nvmlReturn_t outcome = nvmlDeviceGetMemoryInfo(device, memory ? &info : NULL);
+    nvmlReturn_t outcome =
+        memory ? nvmlDeviceGetMemoryInfo(device, &info) : NVML_ERROR_INVALID_ARGUMENT;
     if (outcome)
         return outcome;
     if (memory->version != nvmlMemory_v2)

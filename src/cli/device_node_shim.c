@@ -26,7 +26,6 @@ static int stat_with_node(const char *path, void *facts)
 }
 
 // The C library and AddressSanitizer chose these names.
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-*)
 EXPORT int stat(const char *restrict path, struct stat *restrict facts)
 {
     return stat_with_node(path, facts);
@@ -56,4 +55,3 @@ EXPORT const char *__asan_default_options(void)
 {
     return "verify_asan_link_order=0";
 }
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-*)

@@ -1,0 +1,93 @@
+"""`culvert bench`, and the script that compares workloads."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from harness import ROOT
+
+QUICK = ["--rounds", "1", "--size", "2"]
+COMPARE = [sys.executable, ROOT / "bench/compare.py"]
+
+# Prints 10, 20, 30... times FACTOR in successive runs, and notes their order.
+WORKLOAD = """
+import os, pathlib
+factor, log = os.environ.get("FACTOR", "1"), pathlib.Path(__file__).with_suffix(".log")
+with log.open("a") as file:
+    file.write(factor)
+print("chatter")
+print("metric step", 10 * log.read_text().count(factor) * int(factor), "ms")
+"""
+
+
+def test_json_sets_culvert_beside_the_driver(build):
+    result = build.run(build.culvert, "bench", "--sim", "--json", *QUICK)
+    assert (result.returncode, result.stderr) == (0, "")
+    report = json.loads(result.stdout)
+    assert report["device"] == report["native_device"] == "culvert simulated GPU"
+    assert report["copy_bytes"] == 2 << 20
+    assert {"launch_and_sync", "pageable_from_device"} <= report["metrics"].keys()
+    for metric in report["metrics"].values():
+        ratio = metric["culvert"] / metric["native"]
+        of_times = 1 / ratio if metric["unit"] == "GB/s" else ratio
+        assert metric["time_ratio"] == pytest.approx(of_times, rel=0.01)
+
+
+@pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machine has a GPU")
+def test_table_without_a_local_gpu(build, server):
+    result = server.run(build.culvert, "bench", *QUICK)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "native:  not measured: " in result.stdout
+    (row,) = [line for line in result.stdout.splitlines() if line.startswith("launch, sustained")]
+    unit, value = row.split()[2:]
+    assert unit == "us" and float(value) > 0
+
+
+def test_failure_prints_no_figures(build, short_path):
+    result = build.run(build.culvert, "bench", "--server", f"unix:{short_path}/none", *QUICK)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "culvert doctor" in result.stderr
+
+
+@pytest.fixture
+def workload(tmp_path):
+    path = tmp_path / "work.py"
+    path.write_text(WORKLOAD)
+    return path
+
+
+def test_compare_alternates_and_takes_medians(build, workload):
+    result = build.run(*COMPARE, "--json", "--through", "slow=env FACTOR=2", workload)
+    assert result.returncode == 0, result.stderr
+    assert workload.with_suffix(".log").read_text() == "122112"
+    ways = json.loads(result.stdout)[str(workload)]["metrics"]["step"]["ways"]
+    assert ways["native"] == {"median": 20, "spread": 1, "ratio": None, "samples": [10, 20, 30]}
+    assert (ways["slow"]["median"], ways["slow"]["ratio"]) == (40, 2)
+
+
+@pytest.mark.parametrize(
+    "prefix, cause",
+    [
+        ("false", "exit status 1"),
+        ("true", "it printed no line"),
+        ("no-such-program", "cannot run no-such-program"),
+        ("sh -c 'echo metric step nan ms'", "the value is not a number"),
+    ],
+)
+def test_compare_reports_a_failure_beside_the_rest(build, workload, prefix, cause):
+    result = build.run(*COMPARE, "--through", prefix, workload)
+    assert result.returncode == 1
+    assert f"culvert FAILED: {cause}" in result.stdout
+    assert "20 (100%)" in result.stdout
+
+
+def test_compare_ends_a_run_that_hangs(build, workload):
+    options = ["--no-native", "--timeout", "0.2", "--through", "sh -c 'sleep 600'"]
+    assert "no end after 0.2 s" in build.run(*COMPARE, *options, workload).stdout
+
+
+def test_compare_names_its_workloads(build):
+    result = build.run(*COMPARE, "decod")
+    assert result.returncode == 2
+    assert "decode, generate, rl_loop, scaling, train_step" in result.stderr
