@@ -3,21 +3,14 @@ add_library(sim-hardware STATIC hardware.c ledger.c)
 target_include_directories(sim-hardware PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(sim-hardware PUBLIC base)
 
-file(STRINGS ${CUDA_INCLUDE_DIR}/cuda.h error_lines REGEX "^ +CUDA_(SUCCESS|ERROR_[A-Z0-9_]+) += ")
-string(REGEX MATCHALL "CUDA_[A-Z0-9_]+" errors "${error_lines}")
-list(TRANSFORM errors REPLACE "(.+)" "{\\1, \"\\1\"},")
-list(JOIN errors "\n" errors)
-file(CONFIGURE OUTPUT ${GENERATED_DIR}/sim/error_names.inc
-  CONTENT "// Generated from cuda.h. Do not edit.\n${errors}\n")
-
 add_library(sim SHARED
-  allocation.c call.c capture.c context.c copy.c device.c errors.c event.c fill.c function.c graph.c
+  allocation.c call.c capture.c context.c copy.c device.c event.c fill.c function.c graph.c
   host_memory.c ipc.c launch.c lookup.c memory.c module.c object.c per_thread.S pointer.c pool.c
   queue.c stream.c stream_work.c twins.c)
 target_compile_definitions(sim PRIVATE __CUDA_API_VERSION_INTERNAL)
 # The entry points keep the parameters of cuda.h, needed or not.
 target_compile_options(sim PRIVATE $<$<COMPILE_LANGUAGE:C>:-Wno-unused-parameter>)
-target_link_libraries(sim PRIVATE sim-hardware)
+target_link_libraries(sim PRIVATE sim-hardware tables ${CMAKE_DL_LIBS})
 target_link_options(sim PRIVATE -Wl,-Bsymbolic -Wl,-z,nodelete)
 set_target_properties(sim PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${SIM_LIB_DIR})
 

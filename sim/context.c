@@ -6,6 +6,7 @@
 #include "capture.h"
 #include "device.h"
 #include "queue.h"
+#include "tables/export_tables.h"
 
 #define STACK_LIMIT 32
 
@@ -67,6 +68,9 @@ static void activate(CUcontext context, unsigned api_version)
 
 static void deactivate(CUcontext context)
 {
+    pthread_mutex_unlock(&sim_lock);
+    context_storage_release(context);
+    pthread_mutex_lock(&sim_lock);
     context->ending = true;
     queue_await_context(context);
     context_report(context);

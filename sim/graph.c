@@ -4,6 +4,7 @@
 
 #include "capture.h"
 #include "event.h"
+#include "module.h"
 #include "stream.h"
 
 // Its graph is a private copy.
@@ -235,10 +236,20 @@ CUresult cuGraphKernelNodeGetParams_v2(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS
     const struct shape *shape = &work->kernel.shape;
     for (size_t i = 0; work->kernel.twin->parameters[i].size; i++)
         node->parameters[i] = work->payload + work->kernel.twin->parameters[i].offset;
+    CUfunction function = work->kernel.function;
     *kernel = (CUDA_KERNEL_NODE_PARAMS){
-        work->kernel.function, shape->grid[0],      shape->grid[1],
-        shape->grid[2],        shape->block[0],     shape->block[1],
-        shape->block[2],       shape->shared_bytes, .kernelParams = node->parameters};
+        .func = function,
+        .kern = function->kernel,
+        .ctx = function->module->context,
+        .gridDimX = shape->grid[0],
+        .gridDimY = shape->grid[1],
+        .gridDimZ = shape->grid[2],
+        .blockDimX = shape->block[0],
+        .blockDimY = shape->block[1],
+        .blockDimZ = shape->block[2],
+        .sharedMemBytes = shape->shared_bytes,
+        .kernelParams = node->parameters,
+    };
     return CUDA_SUCCESS;
 }
 
