@@ -7,7 +7,7 @@ PYTEST_ARGS ?=
 
 # $(call build,FOLDER,SANITIZERS,TARGETS)
 define build
-	@test -f $(1)/build.ninja || cmake -S . -B $(1) -G Ninja -DCULVERT_SANITIZE=$(2) --log-level=WARNING
+	@cmake -S . -B $(1) -G Ninja -DCULVERT_SANITIZE=$(2) >/dev/null
 	@cmake --build $(1) --target $(3)
 endef
 

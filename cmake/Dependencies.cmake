@@ -10,6 +10,6 @@ find_path(CUDA_INCLUDE_DIR cudaTypedefs.h REQUIRED
 find_path(NVML_INCLUDE_DIR nvml.h HINTS ${CUDA_INCLUDE_DIR} ${DEPS_DIR}/nvidia/cu13/include REQUIRED)
 
 # Only the examples and the tests need it.
-find_program(NVCC nvcc HINTS ${CUDA_INCLUDE_DIR}/../bin)
+find_program(NVCC nvcc HINTS ${DEPS_DIR}/nvidia/cu13/bin ${CUDA_INCLUDE_DIR}/../bin)
 
 find_program(PYTHON python3 HINTS ${DEPS_DIR}/venv/bin REQUIRED)

@@ -1,4 +1,4 @@
-"""Fixtures. CULVERT_BUILD names the build folder under test (default: build)."""
+"""Fixtures. CULVERT_BUILD lists the build folders to test, as PATH does (default: build)."""
 
 import contextlib
 import os
@@ -12,9 +12,26 @@ pytest.register_assert_rewrite("harness")
 from harness import ROOT, Build, Server  # noqa: E402
 
 
-@pytest.fixture(scope="session")
-def build():
-    return Build(Path(os.environ.get("CULVERT_BUILD", ROOT / "build")).resolve())
+BUILDS = [
+    Build(Path(folder).resolve())
+    for folder in os.environ.get("CULVERT_BUILD", str(ROOT / "build")).split(":")
+]
+
+
+@pytest.fixture(scope="session", params=BUILDS, ids=lambda build: build.root.name)
+def build(request):
+    return request.param
+
+
+def pytest_collection_modifyitems(items):
+    """Only the concurrent tests are worth ThreadSanitizer's time."""
+
+    def is_wanted(item):
+        build = item.callspec.params.get("build") if hasattr(item, "callspec") else None
+        under_tsan = build is not None and "thread" in build.sanitizers
+        return not under_tsan or item.get_closest_marker("concurrent")
+
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture

@@ -1,0 +1,51 @@
+# Programs that use CUDA. They link with the simulator only for its soname and have no run path:
+# LD_LIBRARY_PATH picks the driver, the simulator or culvert's client.
+set(CMAKE_SKIP_BUILD_RPATH ON)
+
+# Most cases are compiled as one unit: nvcc spends its time on the headers.
+set(case_files actors cases contexts copies devices errors graphs host_functions launches memory
+    ordering processes registered variables)
+list(TRANSFORM case_files REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/\\0.cu")
+list(JOIN case_files "\"\n#include \"" includes)
+file(CONFIGURE OUTPUT all_cases.cu CONTENT "#include \"${includes}\"\n")
+
+set(compile ${NVCC} ${NVCC_OPTIONS} -arch=sm_75 -std=c++17 -O1 -c)
+add_custom_command(OUTPUT all_cases.o COMMAND ${compile} all_cases.cu
+  DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/all_cases.cu ${case_files} cases.h kernels.cuh kernels_ptx.h)
+add_custom_command(OUTPUT kernels.o COMMAND ${compile} ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu
+  DEPENDS kernels.cu kernels.cuh)
+add_custom_command(OUTPUT per_thread.o
+  COMMAND ${compile} --default-stream per-thread ${CMAKE_CURRENT_SOURCE_DIR}/per_thread.cu
+  DEPENDS per_thread.cu cases.h kernels.cuh)
+set(objects all_cases.o kernels.o per_thread.o)
+
+set(link ${NVCC} ${NVCC_OPTIONS} -arch=sm_75 ${objects} -L${SIM_LIB_DIR} -lcuda)
+add_custom_command(OUTPUT ${TEST_BIN_DIR}/cases ${TEST_BIN_DIR}/cases-shared
+  COMMAND ${link} -o ${TEST_BIN_DIR}/cases
+  COMMAND ${link} --cudart shared -Xlinker -rpath=${CUDA_LIBRARY_DIR} -o ${TEST_BIN_DIR}/cases-shared
+  DEPENDS ${objects} sim)
+add_custom_target(cases-programs DEPENDS ${TEST_BIN_DIR}/cases)
+
+find_program(RUSTC rustc)
+add_custom_command(OUTPUT ${TEST_BIN_DIR}/contexts-rust
+  COMMAND ${RUSTC} ${CMAKE_CURRENT_SOURCE_DIR}/contexts.rs -L ${SIM_LIB_DIR} -o ${TEST_BIN_DIR}/contexts-rust
+  DEPENDS contexts.rs sim)
+add_custom_target(rust-program DEPENDS ${TEST_BIN_DIR}/contexts-rust)
+
+# Uncompressed, as the older runtimes' own compilers would leave it.
+set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
+add_custom_command(OUTPUT ${fatbin}
+  COMMAND ${NVCC} -arch=sm_75 --no-compress -fatbin ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu -o ${fatbin}
+  DEPENDS kernels.cu kernels.cuh)
+add_library(older-runtime OBJECT older_runtime.c)
+target_compile_definitions(older-runtime PRIVATE FATBIN_PATH="${fatbin}")
+set_source_files_properties(older_runtime.c PROPERTIES OBJECT_DEPENDS ${fatbin})
+foreach(runtime cu11/nvidia/cuda_runtime/lib/libcudart.so.11.0 cu12/nvidia/cuda_runtime/lib/libcudart.so.12)
+  string(SUBSTRING ${runtime} 0 4 release)
+  get_filename_component(folder ${DEPS_DIR}/${runtime} DIRECTORY)
+  add_executable(runtime-${release})
+  target_link_libraries(runtime-${release} older-runtime ${DEPS_DIR}/${runtime})
+  target_link_options(runtime-${release} PRIVATE -Wl,-rpath=${folder})
+endforeach()
+
+add_dependencies(test-programs cases-programs rust-program runtime-cu11 runtime-cu12)

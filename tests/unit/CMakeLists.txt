@@ -1,0 +1,3 @@
+add_executable(unit-tests connection.c handle_map.c lane.c log.c message.c range_index.c settings.c unit.c)
+target_link_libraries(unit-tests wire)
+add_dependencies(test-programs unit-tests)

@@ -1,0 +1,52 @@
+#include "base/range_index.h"
+#include "unit.h"
+
+#define SPACE 400
+
+// The model says which span holds each address of a small space.
+static void check_against_model(uint64_t origin)
+{
+    static struct span spans[SPACE];
+    struct span *owner[SPACE] = {0};
+    struct range_index index = {0};
+    for (int step = 0; step < 20000; step++) {
+        uint64_t at = random_below(&dice, SPACE);
+        uint64_t end = smaller(SPACE, at + 1 + random_size(&dice, 5));
+        struct span *first = NULL;
+        for (uint64_t i = at; i < end && !first; i++)
+            first = owner[i];
+        EXPECT(range_index_find(&index, origin + at) == owner[at]);
+        EXPECT(range_index_first(&index, origin + at, origin + end) == first);
+        if (!first) {
+            spans[at] = (struct span){origin + at, end - at};
+            EXPECT(range_index_add(&index, &spans[at]));
+            for (uint64_t i = at; i < end; i++)
+                owner[i] = &spans[at];
+        } else if (random_below(&dice, 3)) {
+            EXPECT(!range_index_add(&index, &(struct span){origin + at, end - at}));
+        } else {
+            range_index_remove(&index, first);
+            for (uint64_t i = 0; i < first->size; i++)
+                owner[first->start - origin + i] = NULL;
+            EXPECT(!range_index_find(&index, first->start));
+        }
+    }
+    for (struct span *left; (left = range_index_first(&index, 0, UINT64_MAX));)
+        range_index_remove(&index, left);
+    EXPECT(!index.root);
+}
+
+PROPERTY(range_index_agrees_with_a_model_at_both_ends_of_the_address_space)
+{
+    check_against_model(0);
+    check_against_model(UINT64_MAX - SPACE);
+}
+
+TEST(range_index_refuses_empty_and_wrapping_spans)
+{
+    struct range_index index = {0};
+    EXPECT(!range_index_add(&index, &(struct span){100, 0}));
+    EXPECT(!range_index_add(&index, &(struct span){UINT64_MAX - 3, 8}));
+    EXPECT(!range_index_find(&index, 100) && !range_index_find(&index, UINT64_MAX));
+    EXPECT(!range_index_first(&index, 0, UINT64_MAX));
+}
