@@ -217,7 +217,8 @@ CUresult export_table_find(const void **table, const CUuuid *id)
             return CUDA_SUCCESS;
         }
     }
-    name_unknown_table(id);
+    if (memcmp(id, CULVERT_TABLE_ID, sizeof *id) != 0)
+        name_unknown_table(id);
     *table = NULL;
     return CUDA_ERROR_NOT_SUPPORTED;
 }

@@ -10,6 +10,9 @@
 #define RUNTIME_TABLE_ID "\x6b\xd5\xfb\x6c\x5b\xf4\xe7\x4a\x89\x87\xd9\x39\x12\xfd\x9d\xf9"
 #define RUNTIME_TABLE_PRIMARY_CONTEXT 2
 
+// The export table by which the client library can be told from a real driver. Slot 0 is its size.
+#define CULVERT_TABLE_ID "culvert-client-1"
+
 CUresult export_table_find(const void **table, const CUuuid *id);
 
 // The primary context's handle, without starting it.

@@ -43,6 +43,3 @@ struct callback_request {
     uint64_t callback;
     uint64_t arguments[2];
 };
-
-// The export table by which the client library can be told from a real driver. Slot 0 is its size.
-#define CULVERT_TABLE_ID "culvert-client-1"

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "wire/control.h"
+#include "tables/export_tables.h"
 
 _Static_assert(sizeof(struct driver) == DRIVER_FUNCTIONS * sizeof(void *), "it is filled by index");
 

@@ -1,0 +1,192 @@
+// 2D and 3D copies. A pageable side travels in the message with its rows packed; a registered side
+// is exposed, since its address is among the arguments.
+#include <stdlib.h>
+
+#include "client/call.h"
+#include "client/copies.h"
+#include "client/mirrors.h"
+#include "client/streams.h"
+#include "wire/shapes.h"
+
+// One side of a box in host memory.
+struct rows {
+    uint64_t base; // zero if the side is not given by a host or unified address
+    uint64_t first;
+    size_t pitch;
+    size_t slice_pitch;
+};
+
+static struct rows rows_of(const CUDA_MEMCPY3D_PEER *box, bool source)
+{
+    CUmemorytype type = source ? box->srcMemoryType : box->dstMemoryType;
+    size_t pitch = source ? box->srcPitch : box->dstPitch;
+    size_t height = source ? box->srcHeight : box->dstHeight;
+    struct rows rows = {.pitch = pitch ? pitch : box->WidthInBytes};
+    rows.slice_pitch = rows.pitch * (height ? height : box->Height);
+    if (type == CU_MEMORYTYPE_HOST)
+        rows.base = (uintptr_t)(source ? box->srcHost : box->dstHost);
+    else if (type == CU_MEMORYTYPE_UNIFIED)
+        rows.base = source ? box->srcDevice : box->dstDevice;
+    rows.first = rows.base + (source ? box->srcXInBytes : box->dstXInBytes) +
+                 (source ? box->srcY : box->dstY) * rows.pitch +
+                 (source ? box->srcZ : box->dstZ) * rows.slice_pitch;
+    return rows;
+}
+
+static size_t packed_size(const CUDA_MEMCPY3D_PEER *box)
+{
+    return times(times(box->WidthInBytes, box->Height), box->Depth);
+}
+
+static bool rows_overlap(const CUDA_MEMCPY3D_PEER *box, const struct rows *rows)
+{
+    return (box->Height > 1 && rows->pitch < box->WidthInBytes) ||
+           (box->Depth > 1 && rows->slice_pitch < rows->pitch * box->Height);
+}
+
+static bool rows_are_packed(const CUDA_MEMCPY3D_PEER *box, const struct rows *rows)
+{
+    return (box->Height == 1 || rows->pitch == box->WidthInBytes) &&
+           (box->Depth == 1 || rows->slice_pitch == box->WidthInBytes * box->Height);
+}
+
+static void move_rows(const CUDA_MEMCPY3D_PEER *box, const struct rows *rows, char *packed,
+                      bool packs)
+{
+    for (size_t z = 0; z < box->Depth; z++) {
+        for (size_t y = 0; y < box->Height; y++, packed += box->WidthInBytes) {
+            char *row = (char *)(rows->first + z * rows->slice_pitch + y * rows->pitch);
+            memcpy(packs ? packed : row, packs ? row : packed, box->WidthInBytes);
+        }
+    }
+}
+
+// A null `from` or `to` is a side that the worker reaches by itself.
+static CUresult carry(const struct box_copy *copy, CUstream stream, const struct rows *from,
+                      const struct rows *to)
+{
+    const CUDA_MEMCPY3D_PEER *box = &copy->box;
+    size_t size = packed_size(box);
+    bool packs = from && !rows_are_packed(box, from);
+    bool unpacks = to && !rows_are_packed(box, to);
+    char *packed = packs || unpacks ? malloc(size) : NULL;
+    if ((packs || unpacks) && !packed)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    if (packs)
+        move_rows(box, from, packed, true);
+    const void *upload = packs ? packed : from ? (void *)from->first : NULL;
+    void *download = unpacks ? packed : to ? (void *)to->first : NULL;
+    CUresult result = remote_cvCopyBox(*copy, stream, upload, download, size);
+    if (!result && unpacks)
+        move_rows(box, to, packed, false);
+    free(packed);
+    return result;
+}
+
+// Cuts the box into slabs of whole slices, or else bands of whole rows, that each fit a message.
+static CUresult carry_in_parts(const struct box_copy *copy, CUstream stream,
+                               const struct rows *from, const struct rows *to)
+{
+    const CUDA_MEMCPY3D_PEER *whole = &copy->box;
+    size_t rows_each = smaller(whole->Height, larger(1, CARRIED_BYTES_LIMIT / whole->WidthInBytes));
+    size_t slices_each = larger(1, CARRIED_BYTES_LIMIT / times(whole->WidthInBytes, whole->Height));
+    CUresult result = CUDA_SUCCESS;
+    for (size_t z = 0; !result && z < whole->Depth; z += slices_each) {
+        for (size_t y = 0; !result && y < whole->Height; y += rows_each) {
+            struct box_copy part = *copy;
+            part.box.Height = smaller(rows_each, whole->Height - y);
+            part.box.Depth = smaller(slices_each, whole->Depth - z);
+            part.box.srcY += y;
+            part.box.dstY += y;
+            part.box.srcZ += z;
+            part.box.dstZ += z;
+            struct rows sides[] = {from ? *from : (struct rows){0}, to ? *to : (struct rows){0}};
+            for (size_t i = 0; i < COUNT_OF(sides); i++)
+                sides[i].first += z * sides[i].slice_pitch + y * sides[i].pitch;
+            result = carry(&part, stream, from ? &sides[0] : NULL, to ? &sides[1] : NULL);
+        }
+    }
+    return result;
+}
+
+CUresult lend_box(const CUDA_MEMCPY3D_PEER *box)
+{
+    CUresult result = CUDA_SUCCESS;
+    for (int source = 0; source < 2 && !result && packed_size(box); source++) {
+        struct rows rows = rows_of(box, source);
+        size_t size = (box->Depth - 1) * rows.slice_pitch + (box->Height - 1) * rows.pitch +
+                      box->WidthInBytes;
+        if (is_programs_own(rows.base))
+            result = mirrors_lend((struct span){rows.first, size});
+    }
+    return result;
+}
+
+CUresult copy_box(struct box_copy copy, CUstream stream)
+{
+    if (!connection_started() || !packed_size(&copy.box))
+        return remote_cvCopyBox(copy, stream, NULL, NULL, 0);
+    struct rows from = rows_of(&copy.box, true);
+    struct rows to = rows_of(&copy.box, false);
+    bool uploads = is_pageable(from.base);
+    bool downloads = is_pageable(to.base);
+    if ((uploads && rows_overlap(&copy.box, &from)) || (downloads && rows_overlap(&copy.box, &to)))
+        return CUDA_ERROR_INVALID_VALUE;
+    if ((uploads || downloads) && !stream_is_capturing(stream))
+        return carry_in_parts(&copy, stream, uploads ? &from : NULL, downloads ? &to : NULL);
+    CUresult result = lend_box(&copy.box);
+    return result ? result : remote_cvCopyBox(copy, stream, NULL, NULL, 0);
+}
+
+static CUresult copy_2d(enum copy_kind kind, bool async, const CUDA_MEMCPY2D *box, CUstream stream)
+{
+    return box ? copy_box((struct box_copy){kind, async, {COPY_2D_FIELDS(box), .Depth = 1}}, stream)
+               : CUDA_ERROR_INVALID_VALUE;
+}
+
+static CUresult copy_3d(bool async, const CUDA_MEMCPY3D *box, CUstream stream)
+{
+    return box ? copy_box((struct box_copy){COPY_3D, async, {COPY_3D_FIELDS(box)}}, stream)
+               : CUDA_ERROR_INVALID_VALUE;
+}
+
+static CUresult copy_3d_peer(bool async, const CUDA_MEMCPY3D_PEER *box, CUstream stream)
+{
+    return box ? copy_box((struct box_copy){COPY_3D_PEER, async, *box}, stream)
+               : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult client_cuMemcpy2D_v2(const CUDA_MEMCPY2D *box)
+{
+    return copy_2d(COPY_2D, false, box, NULL);
+}
+
+CUresult client_cuMemcpy2DUnaligned_v2(const CUDA_MEMCPY2D *box)
+{
+    return copy_2d(COPY_2D_UNALIGNED, false, box, NULL);
+}
+
+CUresult client_cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D *box, CUstream stream)
+{
+    return copy_2d(COPY_2D, true, box, stream);
+}
+
+CUresult client_cuMemcpy3D_v2(const CUDA_MEMCPY3D *box)
+{
+    return copy_3d(false, box, NULL);
+}
+
+CUresult client_cuMemcpy3DAsync_v2(const CUDA_MEMCPY3D *box, CUstream stream)
+{
+    return copy_3d(true, box, stream);
+}
+
+CUresult client_cuMemcpy3DPeer(const CUDA_MEMCPY3D_PEER *box)
+{
+    return copy_3d_peer(false, box, NULL);
+}
+
+CUresult client_cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER *box, CUstream stream)
+{
+    return copy_3d_peer(true, box, stream);
+}

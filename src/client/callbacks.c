@@ -1,0 +1,200 @@
+#include "client/callbacks.h"
+
+#include <stdlib.h>
+
+#include "base/handle_map.h"
+#include "base/thread.h"
+#include "client/lanes.h"
+#include "client/mirrors.h"
+
+#define LASTING_BIT ((uint64_t)1 << 63)
+
+enum callback_kind {
+    HOST_FUNCTION,
+    STREAM_CALLBACK,
+    LOG_CALLBACK,
+    DEVICE_NOTIFICATION
+};
+
+struct callback {
+    uint64_t kind;
+    void *function;
+    void *data;
+    void *handle; // the stream, or the registration
+};
+
+static struct handle_map callbacks;
+static struct lane_end lane;
+
+static void run(const struct callback *callback, const uint64_t arguments[2], char *text)
+{
+    CUasyncNotificationInfo notice = {(CUasyncNotificationType)arguments[0], {{arguments[1]}}};
+    switch (callback->kind) {
+    case HOST_FUNCTION:
+        ((CUhostFn)callback->function)(callback->data);
+        break;
+    case STREAM_CALLBACK:
+        ((CUstreamCallback)callback->function)((CUstream)arguments[0], (CUresult)arguments[1],
+                                               callback->data);
+        break;
+    case LOG_CALLBACK:
+        ((CUlogsCallback)callback->function)(callback->data, (CUlogLevel)arguments[0], text,
+                                             text ? smaller(arguments[1], strlen(text) + 1) : 0);
+        break;
+    default:
+        ((CUasyncCallback)callback->function)(&notice, callback->data, callback->handle);
+    }
+}
+
+static bool find(uint64_t number, struct callback *copy, bool uses_it_up)
+{
+    state_lock();
+    struct callback *callback = handle_map_get(&callbacks, number);
+    if (callback)
+        *copy = *callback;
+    if (uses_it_up && !(number & LASTING_BIT))
+        free(handle_map_take(&callbacks, number));
+    state_unlock();
+    return callback;
+}
+
+static void *serve_callbacks(void *unused)
+{
+    (void)unused;
+    this_thread.in_callback = true;
+    struct message message;
+    message_init(&message);
+    while (lane_receive(&lane, &message, sizeof(struct request_header))) {
+        struct reader reader = reader_of(&message, sizeof(struct request_header));
+        struct callback_request request;
+        struct callback callback;
+        take_value(&reader, &request, sizeof request);
+        char *text = (char *)take_string(&reader);
+        if (find(request.callback, &callback, true)) {
+            if (mirrors_exist())
+                mirrors_pull();
+            run(&callback, request.arguments, text);
+            if (mirrors_exist())
+                mirrors_push(true);
+        }
+        message_release(&message);
+        put_value(&message, &(struct reply_header){0}, sizeof(struct reply_header));
+        lane_send(&lane, &message);
+        message_release(&message);
+    }
+    return NULL;
+}
+
+static bool start_thread(void)
+{
+    static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
+    static atomic_bool started;
+    if (started)
+        return true;
+    pthread_mutex_lock(&starting);
+    if (!started && (lane.memory || lane_connect(&lane, LANE_ANSWERS, 0)))
+        started = thread_start("culvert-calls", serve_callbacks, NULL);
+    pthread_mutex_unlock(&starting);
+    return started;
+}
+
+// Equal lasting callbacks share a number, so building graphs again and again adds none.
+static uint64_t number_for(struct callback callback, bool lasting)
+{
+    static uint64_t last_number;
+    if (connection_check() || !start_thread())
+        return 0;
+    state_lock();
+    uint64_t number =
+        lasting ? hash_bytes(0, &callback, sizeof callback) | LASTING_BIT : ++last_number;
+    if (!handle_map_get(&callbacks, number)) {
+        struct callback *stored = malloc(sizeof *stored);
+        if (stored && handle_map_put(&callbacks, number, stored)) {
+            *stored = callback;
+        } else {
+            free(stored);
+            number = 0;
+        }
+    }
+    state_unlock();
+    return number;
+}
+
+static CUresult why_no_number(const void *function)
+{
+    CUresult result = connection_check();
+    return result ? result : function ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_INVALID_VALUE;
+}
+
+static uint64_t enrol(enum callback_kind kind, void *function, void *data, bool lasting)
+{
+    return function ? number_for((struct callback){kind, function, data, NULL}, lasting) : 0;
+}
+
+static CUresult withdraw_on_failure(uint64_t number, CUresult result)
+{
+    struct callback unused;
+    if (result)
+        find(number, &unused, true);
+    return result;
+}
+
+uint64_t callback_for_host_node(CUhostFn function, void *data)
+{
+    return enrol(HOST_FUNCTION, function, data, true);
+}
+
+bool callback_look_up(uint64_t number, CUhostFn *function, void **data)
+{
+    struct callback callback;
+    if (!find(number, &callback, false))
+        return false;
+    *function = callback.function;
+    *data = callback.data;
+    return true;
+}
+
+CUresult client_cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data)
+{
+    uint64_t number = enrol(HOST_FUNCTION, function, data, open_captures);
+    return number ? withdraw_on_failure(number, remote_cvAddHostFunction(stream, number))
+                  : why_no_number(function);
+}
+
+CUresult client_cuStreamAddCallback(CUstream stream, CUstreamCallback function, void *data,
+                                    unsigned flags)
+{
+    uint64_t number = enrol(STREAM_CALLBACK, function, data, false);
+    return number ? withdraw_on_failure(number, remote_cvAddStreamCallback(stream, number, flags))
+                  : why_no_number(function);
+}
+
+CUresult client_cuUserObjectCreate(CUuserObject *object, void *data, CUhostFn destroy,
+                                   unsigned count, unsigned flags)
+{
+    uint64_t number = enrol(HOST_FUNCTION, destroy, data, false);
+    return number ? withdraw_on_failure(number,
+                                        remote_cvCreateUserObject(object, number, count, flags))
+                  : why_no_number(destroy);
+}
+
+CUresult client_cuLogsRegisterCallback(CUlogsCallback function, void *data,
+                                       CUlogsCallbackHandle *handle)
+{
+    uint64_t number = enrol(LOG_CALLBACK, function, data, true);
+    return number ? remote_cvWatchLogs(number, handle) : why_no_number(function);
+}
+
+CUresult client_cuDeviceRegisterAsyncNotification(CUdevice device, CUasyncCallback function,
+                                                  void *data, CUasyncCallbackHandle *handle)
+{
+    uint64_t number = enrol(DEVICE_NOTIFICATION, function, data, true);
+    CUresult result =
+        number ? remote_cvWatchDevice(device, number, handle) : why_no_number(function);
+    if (!result) {
+        state_lock();
+        ((struct callback *)handle_map_get(&callbacks, number))->handle = *handle;
+        state_unlock();
+    }
+    return result;
+}

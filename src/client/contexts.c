@@ -1,0 +1,358 @@
+// Contexts other than primary ones, and each thread's stack of current contexts.
+#include "client/contexts.h"
+
+#include <stdlib.h>
+
+#include "base/handle_map.h"
+#include "base/log.h"
+#include "client/allocations.h"
+#include "client/codecs.h"
+#include "client/events.h"
+#include "client/functions.h"
+#include "client/lanes.h"
+#include "client/pinned.h"
+#include "client/registered.h"
+#include "client/staging.h"
+#include "client/streams.h"
+#include "tables/export_tables.h"
+
+static struct handle_map contexts;
+static struct handle_map green_contexts; // handle -> the record of its CUcontext
+
+struct context *context_find(CUcontext handle)
+{
+    return handle_map_get(&contexts, (uintptr_t)handle);
+}
+
+struct context *context_add(CUcontext handle, CUdevice device)
+{
+    static struct handle_map every_record; // keeps replaced records reachable
+    struct context *context = calloc(1, sizeof *context);
+    if (!context || !handle_map_put(&every_record, (uintptr_t)context, context)) {
+        free(context);
+        return NULL;
+    }
+    context->handle = handle;
+    context->device = device;
+    context->legacy = (struct stream){.context = context, .blocking = true};
+    return handle_map_put(&contexts, (uintptr_t)handle, context) ? context : NULL;
+}
+
+static CUresult add_usable(CUcontext handle, CUdevice device, unsigned flags,
+                           struct context **context)
+{
+    state_lock();
+    *context = context_add(handle, device);
+    if (*context) {
+        (*context)->references = 1;
+        (*context)->synchronous = flags & CU_CTX_SYNC_MEMOPS;
+        (*context)->usable = true;
+    }
+    state_unlock();
+    return *context ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+// A handle may also come from a query, so the driver is asked about one that is not known.
+static CUresult look_up(CUcontext handle, struct context **context)
+{
+    if (this_thread.context && this_thread.context->handle == handle &&
+        !this_thread.context->destroyed) {
+        *context = this_thread.context;
+        return CUDA_SUCCESS;
+    }
+    state_lock();
+    *context = context_find(handle);
+    state_unlock();
+    if (*context)
+        return CUDA_SUCCESS;
+    CUdevice device;
+    unsigned flags;
+    CUresult result = remote_cvDescribeContext(handle, &device, &flags);
+    return result ? result : add_usable(handle, device, flags, context);
+}
+
+static CUresult push(struct context *context)
+{
+    struct thread *thread = &this_thread;
+    if (thread->context) {
+        struct context **below = realloc(thread->below, (thread->depth + 1) * sizeof(void *));
+        if (!below)
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        if (!thread->below)
+            thread_watch_exit();
+        thread->below = below;
+        below[thread->depth++] = thread->context;
+    }
+    thread->context = context;
+    return CUDA_SUCCESS;
+}
+
+static void pop(void)
+{
+    struct thread *thread = &this_thread;
+    thread->context = thread->depth ? thread->below[--thread->depth] : NULL;
+}
+
+CUresult client_cuCtxGetCurrent(CUcontext *handle)
+{
+    if (!connection_started())
+        return CUDA_ERROR_NOT_INITIALIZED;
+    if (!handle)
+        return CUDA_ERROR_INVALID_VALUE;
+    *handle = this_thread.context ? this_thread.context->handle : NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult client_cuCtxSetCurrent(CUcontext handle)
+{
+    if (!connection_started())
+        return CUDA_ERROR_NOT_INITIALIZED;
+    if (!handle) {
+        pop();
+        return CUDA_SUCCESS;
+    }
+    struct context *context;
+    CUresult result = look_up(handle, &context);
+    if (!result)
+        this_thread.context = context;
+    return result;
+}
+
+CUresult client_cuCtxPushCurrent_v2(CUcontext handle)
+{
+    if (!connection_started())
+        return CUDA_ERROR_NOT_INITIALIZED;
+    struct context *context;
+    CUresult result = handle ? look_up(handle, &context) : CUDA_ERROR_INVALID_VALUE;
+    return result ? result : push(context);
+}
+
+CUresult client_cuCtxPopCurrent_v2(CUcontext *handle)
+{
+    if (!connection_started())
+        return CUDA_ERROR_NOT_INITIALIZED;
+    if (!this_thread.context)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if (handle)
+        *handle = this_thread.context->handle;
+    pop();
+    return CUDA_SUCCESS;
+}
+
+CUresult client_cuCtxGetDevice(CUdevice *device)
+{
+    const struct context *context = this_thread.context;
+    if (!device || !context || !context->usable || !may_shortcut())
+        return remote_cuCtxGetDevice(device);
+    *device = context->device;
+    return CUDA_SUCCESS;
+}
+
+CUresult client_cuCtxGetDevice_v2(CUdevice *device, CUcontext handle)
+{
+    if (!handle || (this_thread.context && this_thread.context->handle == handle))
+        return client_cuCtxGetDevice(device);
+    return remote_cuCtxGetDevice_v2(device, handle);
+}
+
+CUresult context_check_current(void)
+{
+    CUdevice device;
+    return client_cuCtxGetDevice(&device);
+}
+
+CUresult client_cuCtxSetFlags(unsigned flags)
+{
+    CUresult result = remote_cuCtxSetFlags(flags);
+    if (!result)
+        this_thread.context->synchronous = flags & CU_CTX_SYNC_MEMOPS;
+    if (!result && this_thread.context->primary)
+        primary_context_refresh(this_thread.context->device, 0);
+    return result;
+}
+
+static CUresult push_created(CUresult result, const CUcontext *handle, unsigned flags,
+                             CUdevice device)
+{
+    struct context *context;
+    if (!result)
+        result = add_usable(*handle, device, flags, &context);
+    return result ? result : push(context);
+}
+
+CUresult client_cuCtxCreate(CUcontext *handle, unsigned flags, CUdevice device)
+{
+    CUresult result =
+        push_created(remote_cuCtxCreate(handle, flags, device), handle, flags, device);
+    if (!result)
+        log_once(LOG_WARN,
+                 "the program called version 1 of cuCtxCreate, whose contexts give "
+                 "CUDA_ERROR_INVALID_CONTEXT in newer calls; bind cuCtxCreate_v2 instead");
+    return result;
+}
+
+CUresult client_cuCtxCreate_v2(CUcontext *handle, unsigned flags, CUdevice device)
+{
+    return push_created(remote_cuCtxCreate_v2(handle, flags, device), handle, flags, device);
+}
+
+CUresult client_cuCtxCreate_v3(CUcontext *handle, CUexecAffinityParam *affinities, int count,
+                               unsigned flags, CUdevice device)
+{
+    return push_created(remote_cuCtxCreate_v3(handle, affinities, count, flags, device), handle,
+                        flags, device);
+}
+
+CUresult client_cuCtxCreate_v4(CUcontext *handle, CUctxCreateParams *parameters, unsigned flags,
+                               CUdevice device)
+{
+    return push_created(remote_cuCtxCreate_v4(handle, parameters, flags, device), handle, flags,
+                        device);
+}
+
+void put_context_parameters(struct call *call, const CUctxCreateParams *parameters)
+{
+    put_blob(&call->message, parameters, sizeof *parameters);
+    if (!parameters)
+        return;
+    if (parameters->cigParams)
+        call->refusal = REFUSE("cuCtxCreate with cigParams", "it needs a graphics API's queue");
+    put_blob(&call->message, parameters->execAffinityParams,
+             times((uint64_t)parameters->numExecAffinityParams, sizeof(CUexecAffinityParam)));
+}
+
+// Every scope changes on both sides of the end, so nothing learnt meanwhile survives it.
+static void forget_objects(struct context *context)
+{
+    state_lock();
+    context->usable = false;
+    context->legacy.idle_at = 0;
+    streams_drop_all(context);
+    events_drop_all(context);
+    staging_drop_all(context);
+    device_allocations_drop_all(context);
+    functions_drop_all();
+    for (enum scope scope = SCOPE_CONTEXT; scope < SCOPE_COUNT; scope++)
+        scope_change(scope);
+    state_unlock();
+}
+
+void context_before_end(struct context *context)
+{
+    context_storage_release(context->handle);
+    forget_objects(context);
+}
+
+void context_after_end(struct context *context)
+{
+    forget_objects(context);
+    pinned_release_all(context);
+    registrations_release_all(context);
+}
+
+static CUresult end(CUcontext handle, CUresult (*send)(CUcontext))
+{
+    state_lock();
+    struct context *context = context_find(handle);
+    state_unlock();
+    if (context && context->destroyed)
+        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    if (!context || context->primary || context->green)
+        return send(handle);
+    context_before_end(context);
+    CUresult result = send(handle);
+    context->usable = result != CUDA_SUCCESS;
+    if (result)
+        return result;
+    context->destroyed = true;
+    if (this_thread.context == context)
+        pop();
+    context_after_end(context);
+    return CUDA_SUCCESS;
+}
+
+CUresult client_cuCtxDestroy_v2(CUcontext handle)
+{
+    return connection_started() ? end(handle, remote_cuCtxDestroy_v2) : CUDA_ERROR_NOT_INITIALIZED;
+}
+
+CUresult client_cuCtxAttach(CUcontext *handle, unsigned flags)
+{
+    CUresult result = remote_cuCtxAttach(handle, flags);
+    state_lock();
+    if (!result && !this_thread.context->primary)
+        this_thread.context->references++;
+    state_unlock();
+    return result;
+}
+
+CUresult client_cuCtxDetach(CUcontext handle)
+{
+    struct context *context = this_thread.context;
+    if (!connection_started() || !context || context->handle != handle || context->primary)
+        return remote_cuCtxDetach(handle);
+    state_lock();
+    bool last = context->references == 1;
+    context->references -= !last;
+    state_unlock();
+    return last ? end(handle, remote_cuCtxDetach) : remote_cuCtxDetach(handle);
+}
+
+CUresult context_drain(struct context *context)
+{
+    if (open_captures || !context || !context->usable)
+        return CUDA_SUCCESS;
+    struct context *current = this_thread.context;
+    this_thread.context = context;
+    CUresult result = remote_cuCtxSynchronize();
+    this_thread.context = current;
+    return result;
+}
+
+CUresult context_unregister_host(struct context *context, uint64_t device_start)
+{
+    struct context *current = this_thread.context;
+    if (context->usable)
+        this_thread.context = context;
+    CUresult result = remote_cuMemHostUnregister((void *)device_start);
+    this_thread.context = current;
+    return result;
+}
+
+CUresult client_cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevice device,
+                                 unsigned flags)
+{
+    CUresult result = remote_cuGreenCtxCreate(green, resources, device, flags);
+    if (result)
+        return result;
+    primary_context_refresh(device, 1);
+    CUcontext handle;
+    struct context *context;
+    if (!remote_cuCtxFromGreenCtx(&handle, *green) && !add_usable(handle, device, 0, &context)) {
+        state_lock();
+        context->green = true;
+        handle_map_put(&green_contexts, (uintptr_t)*green, context);
+        state_unlock();
+    }
+    return CUDA_SUCCESS;
+}
+
+// Its memory and modules belong to the primary context, and stay.
+CUresult client_cuGreenCtxDestroy(CUgreenCtx green)
+{
+    if (!connection_started())
+        return CUDA_ERROR_NOT_INITIALIZED;
+    state_lock();
+    struct context *context = handle_map_take(&green_contexts, (uintptr_t)green);
+    state_unlock();
+    if (context)
+        context_before_end(context);
+    CUresult result = remote_cuGreenCtxDestroy(green);
+    if (context && !result) {
+        context->destroyed = true;
+        if (this_thread.context == context)
+            pop();
+        primary_context_refresh(context->device, -1);
+    }
+    return result;
+}

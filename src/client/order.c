@@ -1,0 +1,156 @@
+#include "client/order.h"
+
+#include "client/events.h"
+#include "client/lanes.h"
+#include "client/streams.h"
+
+// The latest deferred call that belongs to no one stream: an attribute, or a graph, which may use
+// any event. Every call that follows anything follows this.
+static uint64_t barrier;
+
+static void follow_number(struct call *call, struct lane *own, unsigned lane, uint64_t number)
+{
+    if (lane != own->number && number > own->followed[lane]) {
+        own->followed[lane] = number;
+        put_word(&call->message, mark_make(lane, number));
+    }
+}
+
+static void follow_mark(struct call *call, struct lane *own, uint64_t mark)
+{
+    follow_number(call, own, mark_lane(mark), mark_number(mark));
+}
+
+static void follow_all(struct call *call, struct lane *own)
+{
+    for (unsigned lane = 0; lane < lane_count; lane++)
+        follow_number(call, own, lane, lane_progress[lane].deferred);
+}
+
+// The latest call on a stream follows those before it, so it stands for them all.
+static void follow_stream(struct call *call, struct lane *own, const struct stream *stream)
+{
+    const struct stream *legacy = &stream->context->legacy;
+    follow_mark(call, own, stream->last);
+    if (stream == legacy)
+        for (unsigned lane = 0; lane < lane_count; lane++)
+            follow_number(call, own, lane, lane_progress[lane].blocking);
+    else if (stream->blocking)
+        follow_mark(call, own, legacy->last);
+}
+
+static bool records_event(const struct call *call)
+{
+    return call->number == CALL_cuEventRecord || call->number == CALL_cuEventRecordWithFlags;
+}
+
+static bool names_event(const struct call *call)
+{
+    return call->event || records_event(call) || call->number == CALL_cuStreamWaitEvent;
+}
+
+static bool driver_would_accept(const struct call *call, const struct stream *stream,
+                                const struct event *event)
+{
+    const struct context *context = this_thread.context;
+    if (!call->may_defer || open_captures || !may_shortcut() || !context || !context->usable ||
+        context->synchronous || (stream && stream->context != context))
+        return false;
+    if (!event)
+        return true;
+    return records_event(call) ? event->context == context : !event->captured;
+}
+
+static uint64_t defer(struct call *call, struct lane *own, struct stream *stream,
+                      struct event *event)
+{
+    struct lane_progress *progress = &lane_progress[own->number];
+    uint64_t mark = mark_make(own->number, ++progress->deferred);
+    call->deferred = true;
+    if (stream) {
+        stream->last = mark;
+        if (stream->blocking)
+            progress->blocking = progress->deferred;
+    }
+    if (event) {
+        event->last = mark;
+        if (records_event(call))
+            event->recorded = mark;
+    }
+    return mark;
+}
+
+static void order_in_stream(struct call *call, struct lane *own)
+{
+    const struct call_traits *traits = &call_traits[call->number];
+    // An event's query, wait or destruction has no stream.
+    bool has_stream = !call->event || traits->effect == EFFECT_WORK;
+    struct stream *stream = has_stream ? stream_find(call->stream) : NULL;
+    struct event *event = event_find(call->event);
+    if ((has_stream && !stream) || (names_event(call) && !event)) {
+        follow_all(call, own);
+    } else {
+        follow_mark(call, own, barrier);
+        if (stream)
+            follow_stream(call, own, stream);
+        if (event)
+            follow_mark(call, own, event->last);
+        if (!call->message.failed && driver_would_accept(call, stream, event))
+            defer(call, own, stream, event);
+    }
+    if (event && records_event(call)) {
+        event->complete_at = 0;
+        event->captured = open_captures;
+    }
+}
+
+static void order_after_all(struct call *call, struct lane *own)
+{
+    follow_all(call, own);
+    if (!call->may_defer || call->message.failed)
+        return;
+    bool has_stream = call_traits[call->number].effect == EFFECT_WORK;
+    struct stream *stream = has_stream ? stream_find(call->stream) : NULL;
+    if ((stream || !has_stream) && driver_would_accept(call, stream, NULL))
+        barrier = defer(call, own, stream, NULL);
+}
+
+static void advance_clocks(const struct call *call)
+{
+    const struct call_traits *traits = &call_traits[call->number];
+    if (traits->effect == EFFECT_WORK) {
+        clocks.work++;
+        clocks.untracked += !call->deferred || call->number == CALL_cuGraphLaunch;
+    }
+    if (traits->forget)
+        scope_change(traits->forget);
+}
+
+void order_call(struct call *call)
+{
+    struct lane *own = this_thread.lane;
+    // A callback holds up its stream, and with it perhaps the deferred calls of any lane.
+    enum order order = this_thread.in_callback ? ORDER_NONE : call_traits[call->number].order;
+    state_lock();
+    if (order == ORDER_STREAM)
+        order_in_stream(call, own);
+    else if (order == ORDER_ALL)
+        order_after_all(call, own);
+    if (call->number == CALL_cuEventDestroy_v2)
+        event_drop(call->event);
+    advance_clocks(call);
+    state_unlock();
+}
+
+void order_call_returned(const struct call *call)
+{
+    state_lock();
+    advance_clocks(call);
+    state_unlock();
+}
+
+bool mark_is_taken(uint64_t mark)
+{
+    return !mark || beacon_read(&lane_progress[mark_lane(mark)].lane->end.memory->taken) >=
+                        mark_number(mark);
+}

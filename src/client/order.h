@@ -1,0 +1,14 @@
+// Order across threads. A call that returned before another began must reach the driver first,
+// though they travel on different lanes; so a request names the deferred ones that it follows.
+// Marks are handed out and read under the state lock, so a request can only follow earlier ones.
+#pragma once
+#include "client/call.h"
+
+// Decides whether the call is deferred, appends the marks it follows, and advances the clocks.
+void order_call(struct call *call);
+
+// Advances the clocks again, for a thread that read them while the call was on its way.
+void order_call_returned(const struct call *call);
+
+// Whether the driver has taken the deferred call. The state lock must be held.
+bool mark_is_taken(uint64_t mark);

@@ -1,0 +1,134 @@
+#include "client/staging.h"
+
+#include <stdlib.h>
+
+#include "client/call.h"
+#include "client/crew.h"
+#include "client/pinned.h"
+#include "client/stats.h"
+
+#define SLOTS 4
+#define SLOT_BYTES (4 * MIB)
+#define SMALLEST_PIECE (128 * KIB)
+
+// One transfer at a time uses it; a context has as many as it has had transfers at once.
+struct staging {
+    struct staging *next;
+    char *memory;
+    CUevent released[SLOTS]; // recorded after the GPU's copy of each slot
+    size_t turn;
+};
+
+void staging_drop_all(struct context *context)
+{
+    while (context->idle_staging) {
+        struct staging *staging = context->idle_staging;
+        context->idle_staging = staging->next;
+        free(staging);
+    }
+}
+
+static CUresult borrow(struct staging **borrowed)
+{
+    struct context *context = this_thread.context;
+    state_lock();
+    struct staging *staging = context->idle_staging;
+    if (staging)
+        context->idle_staging = staging->next;
+    state_unlock();
+    CUresult result = CUDA_SUCCESS;
+    if (!staging) {
+        staging = calloc(1, sizeof *staging);
+        result = staging ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+        for (int i = 0; !result && i < SLOTS; i++)
+            result = client_cuEventCreate(&staging->released[i], CU_EVENT_DISABLE_TIMING);
+        if (!result)
+            result = pinned_allocate((void **)&staging->memory, SLOTS * SLOT_BYTES, KIND_PINNED, 0);
+    }
+    if (result)
+        free(staging);
+    else
+        *borrowed = staging;
+    return result;
+}
+
+static CUresult give_back(struct staging *staging, size_t bytes, CUresult result)
+{
+    state_lock();
+    staging->next = this_thread.context->idle_staging;
+    this_thread.context->idle_staging = staging;
+    state_unlock();
+    stats_count_staged(bytes);
+    return result;
+}
+
+static size_t piece_size(size_t total)
+{
+    return smaller(larger(round_up(total / SLOTS, SMALLEST_PIECE), SMALLEST_PIECE), SLOT_BYTES);
+}
+
+static char *memory_of(const struct staging *staging, size_t turn)
+{
+    return staging->memory + turn % SLOTS * SLOT_BYTES;
+}
+
+static CUresult await_slot(const struct staging *staging, size_t turn)
+{
+    return client_cuEventSynchronize(staging->released[turn % SLOTS]);
+}
+
+static CUresult queue_piece(struct staging *staging, struct linear_copy piece, CUstream stream)
+{
+    piece.async = true;
+    CUresult result = remote_cvCopy(piece, stream, NULL, NULL);
+    return result ? result
+                  : remote_cuEventRecord(staging->released[staging->turn++ % SLOTS], stream);
+}
+
+CUresult stage_upload(struct linear_copy copy, CUstream stream)
+{
+    struct staging *staging;
+    CUresult result = borrow(&staging);
+    if (result)
+        return result;
+    size_t step = piece_size(copy.size);
+    for (size_t at = 0; !result && at < copy.size; at += step) {
+        char *slot = memory_of(staging, staging->turn);
+        struct linear_copy piece = copy;
+        piece.to += at;
+        piece.from = (uintptr_t)slot;
+        piece.size = smaller(step, copy.size - at);
+        if (!(result = await_slot(staging, staging->turn))) {
+            crew_copy(slot, (char *)copy.from + at, piece.size);
+            result = queue_piece(staging, piece, stream);
+        }
+    }
+    if (!result && !copy.async)
+        result = await_slot(staging, staging->turn - 1);
+    return give_back(staging, copy.size, result);
+}
+
+CUresult stage_download(struct linear_copy copy, CUstream stream)
+{
+    struct staging *staging;
+    CUresult result = borrow(&staging);
+    if (result)
+        return result;
+    for (size_t i = 0; !result && i < SLOTS; i++) // an upload on another stream may still use them
+        result = await_slot(staging, i);
+    size_t step = piece_size(copy.size);
+    size_t queued = 0;
+    for (size_t at = 0, turn = staging->turn; !result && at < copy.size; at += step, turn++) {
+        for (; !result && queued < smaller(copy.size, at + SLOTS * step); queued += step) {
+            struct linear_copy piece = copy;
+            piece.to = (uintptr_t)memory_of(staging, staging->turn);
+            piece.from += queued;
+            piece.size = smaller(step, copy.size - queued);
+            result = queue_piece(staging, piece, stream);
+        }
+        if (!result && !(result = await_slot(staging, turn)))
+            crew_copy((char *)copy.to + at, memory_of(staging, turn),
+                      smaller(step, copy.size - at));
+    }
+    return give_back(staging, copy.size, result);
+}

@@ -1,0 +1,22 @@
+#pragma once
+#include "client/state.h"
+
+static inline bool stream_is_per_thread(CUstream handle)
+{
+    return handle == CU_STREAM_PER_THREAD || (!handle && this_thread.per_thread_stream);
+}
+
+static inline bool stream_is_legacy(CUstream handle)
+{
+    return handle == CU_STREAM_LEGACY || (!handle && !this_thread.per_thread_stream);
+}
+
+// These need the state lock. The default streams are those of the current context and this thread.
+struct stream *stream_find(CUstream handle);
+void streams_drop_all(struct context *context);
+
+// Records that the stream was idle at some time after the work clock read `work`.
+void stream_note_idle(CUstream handle, uint64_t work);
+
+// Whether calls on the stream go into a graph now.
+bool stream_is_capturing(CUstream handle);

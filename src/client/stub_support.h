@@ -1,0 +1,6 @@
+// Everything that the generated stubs and the `defer=` expressions of api/ use.
+#pragma once
+#include "client/allocations.h"
+#include "client/codecs.h"
+#include "client/copies.h"
+#include "client/kept.h"
