@@ -11,7 +11,6 @@ pytest.register_assert_rewrite("harness")
 
 from harness import ROOT, Build, Server  # noqa: E402
 
-
 BUILDS = [
     Build(Path(folder).resolve())
     for folder in os.environ.get("CULVERT_BUILD", str(ROOT / "build")).split(":")

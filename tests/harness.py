@@ -14,6 +14,13 @@ ROOT = Path(__file__).resolve().parent.parent
 # Every wait ends by this many seconds. It detects hangs, and is no measure of speed.
 PATIENCE = 60
 
+# The ways in which a client can run.
+MODES = {
+    "sleeping": {"CULVERT_SPIN": "0"},
+    "spinning": {"CULVERT_SPIN": "1"},
+    "sync": {"CULVERT_SYNC": "1"},
+}
+
 Settings = Mapping[str, str] | None
 
 

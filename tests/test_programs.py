@@ -3,16 +3,10 @@
 import re
 
 import pytest
-
-from harness import ROOT
+from harness import MODES, ROOT
 
 SKIPPED = 77
 TWO_DEVICES = {"CULVERT_SIM_DEVICES": "2"}
-MODES = {
-    "sleeping": {"CULVERT_SPIN": "0"},
-    "spinning": {"CULVERT_SPIN": "1"},
-    "sync": {"CULVERT_SYNC": "1"},
-}
 CONCURRENT_FILES = {"host_functions", "ordering"}
 
 

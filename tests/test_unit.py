@@ -3,7 +3,6 @@
 import re
 
 import pytest
-
 from harness import ROOT
 
 SEEDS = {"TEST": [0], "PROPERTY": [1, 2, 3]}

@@ -26,6 +26,12 @@ add_custom_command(OUTPUT ${TEST_BIN_DIR}/cases ${TEST_BIN_DIR}/cases-shared
   DEPENDS ${objects} sim)
 add_custom_target(cases-programs DEPENDS ${TEST_BIN_DIR}/cases)
 
+add_custom_command(OUTPUT ${TEST_BIN_DIR}/differential
+  COMMAND ${NVCC} ${NVCC_OPTIONS} -x c++ -std=c++17 -O1 --cudart none -L${SIM_LIB_DIR} -lcuda
+          ${CMAKE_CURRENT_SOURCE_DIR}/differential.cu -o ${TEST_BIN_DIR}/differential
+  DEPENDS differential.cu team.h kernels_ptx.h ../random.h sim)
+add_custom_target(differential-program DEPENDS ${TEST_BIN_DIR}/differential)
+
 find_program(RUSTC rustc)
 add_custom_command(OUTPUT ${TEST_BIN_DIR}/contexts-rust
   COMMAND ${RUSTC} ${CMAKE_CURRENT_SOURCE_DIR}/contexts.rs -L ${SIM_LIB_DIR} -o ${TEST_BIN_DIR}/contexts-rust
@@ -48,4 +54,4 @@ foreach(runtime cu11/nvidia/cuda_runtime/lib/libcudart.so.11.0 cu12/nvidia/cuda_
   target_link_options(runtime-${release} PRIVATE -Wl,-rpath=${folder})
 endforeach()
 
-add_dependencies(test-programs cases-programs rust-program runtime-cu11 runtime-cu12)
+add_dependencies(test-programs cases-programs differential-program rust-program runtime-cu11 runtime-cu12)
