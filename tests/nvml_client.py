@@ -239,7 +239,7 @@ def processes(*others):
     assert pids(entries) == expected
     assert {entry[32:].partition(b"\0")[0].decode() for entry in entries} == {sys.executable}
 
-    details, head = (c_uint * 8 * 4)(), struct.Struct("<3IP")
+    details, head = (c_uint * 8 * 4)(), struct.Struct("<3I4xQ")
     address = cast(details, c_void_p).value
     request = create_string_buffer(head.pack(1 << 24 | head.size, 0, 4, address), head.size)
     assert nvml.nvmlDeviceGetRunningProcessDetailList(gpu(), request) == SUCCESS

@@ -91,3 +91,19 @@ def test_compare_names_its_workloads(build):
     result = build.run(*COMPARE, "decod")
     assert result.returncode == 2
     assert "decode, generate, rl_loop, scaling, train_step" in result.stderr
+
+
+def test_scaling_workload_runs_on_the_simulator(build, server, tmp_path):
+    if build.sanitizers:
+        pytest.skip("a sanitizer's own memory would be measured")
+    program, nvcc = tmp_path / "scaling", Path(build.cached("NVCC"))
+    source = ROOT / "bench/workloads/scaling.cu"
+    compiled = build.run(nvcc, f"-L{nvcc.parent.parent / 'lib'}", "-o", program, source)
+    assert compiled.returncode == 0, compiled.stderr
+    result = server.run(program, 100_000, 1000)
+    assert result.returncode == 0, result.stderr
+    metrics = {
+        name: float(value) for _, name, value, _ in map(str.split, result.stdout.splitlines())
+    }
+    assert metrics["resident_growth"] < 4
+    assert {"worker_resident_growth", "launch_among_100", "copy_slowdown"} <= metrics.keys()
