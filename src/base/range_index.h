@@ -1,12 +1,16 @@
 // An ordered set of spans that do not overlap. All zeros is an empty index. No locking.
 // The caller owns each span, usually as the first member of its own record.
+//
+// It is a sorted array of sorted blocks. A search reads a few cache lines and one record, where a
+// binary tree of 100,000 spans would miss the cache at most of its levels.
 #pragma once
 #include <stdbool.h>
 
 #include "base/numbers.h"
 
 struct range_index {
-    void *root;
+    struct range_entry *blocks; // each block's lowest start, and the block
+    size_t block_count;
     struct span *last_hit;
 };
 

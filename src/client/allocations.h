@@ -23,6 +23,7 @@ struct allocation {
     uint64_t reservation;  // of mapped memory: a copy may run on through its neighbours
     uint64_t device_start; // of host memory: its address in the worker
     bool synchronous;      // CU_POINTER_ATTRIBUTE_SYNC_MEMOPS is set
+    bool imported;         // by IPC
     struct chunk *chunk;   // of pinned and managed memory
     struct page_advice *advice;
     struct pointer_answers *answers;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "client/lanes.h"
 #include "client/memo.h"
 #include "client/mirrors.h"
@@ -107,7 +108,7 @@ static bool is_forbidden_in_callback(const struct call_traits *traits)
            (traits->effect == EFFECT_WORK && traits->order != ORDER_NONE);
 }
 
-CUresult call_send(struct call *call)
+static CUresult attempt(struct call *call)
 {
     const struct call_traits *traits = &call_traits[call->number];
     CUresult result = call->starts_connection ? CUDA_SUCCESS : connection_check();
@@ -120,4 +121,12 @@ CUresult call_send(struct call *call)
     if (!this_thread.lane && (result = lane_acquire()))
         return result;
     return traits->remember ? send_or_recall(call, traits) : send_in_step(call, traits);
+}
+
+CUresult call_send(struct call *call)
+{
+    CUresult result = attempt(call);
+    if (result && result != CUDA_ERROR_NOT_READY)
+        log_debug("%s failed with error %d", call_traits[call->number].name, result);
+    return result;
 }

@@ -142,23 +142,55 @@ CUresult client_cuCtxPopCurrent_v2(CUcontext *handle)
 CUresult client_cuCtxGetDevice(CUdevice *device)
 {
     const struct context *context = this_thread.context;
-    if (!device || !context || !context->usable || !may_shortcut())
+    if (!device || (context && !context->usable) || !may_shortcut())
         return remote_cuCtxGetDevice(device);
+    if (!context)
+        return CUDA_ERROR_INVALID_CONTEXT;
     *device = context->device;
     return CUDA_SUCCESS;
 }
 
+// A null handle means the current context.
+static bool is_current(CUcontext handle)
+{
+    return !handle || (this_thread.context && this_thread.context->handle == handle);
+}
+
 CUresult client_cuCtxGetDevice_v2(CUdevice *device, CUcontext handle)
 {
-    if (!handle || (this_thread.context && this_thread.context->handle == handle))
-        return client_cuCtxGetDevice(device);
-    return remote_cuCtxGetDevice_v2(device, handle);
+    return is_current(handle) ? client_cuCtxGetDevice(device)
+                              : remote_cuCtxGetDevice_v2(device, handle);
 }
 
 CUresult context_check_current(void)
 {
     CUdevice device;
     return client_cuCtxGetDevice(&device);
+}
+
+CUresult client_cuCtxSynchronize(void)
+{
+    struct context *context = this_thread.context;
+    if (!context || connection_check() || open_captures || this_thread.in_callback)
+        return remote_cuCtxSynchronize();
+    state_lock();
+    uint64_t work = clocks.work;
+    bool idle = context->idle_at == work && may_shortcut();
+    state_unlock();
+    CUresult result = idle ? CUDA_SUCCESS : remote_cuCtxSynchronize();
+    if (!idle && !result) {
+        state_lock();
+        context->idle_at = work;
+        if (clocks.work == work)
+            context_set_busy(context, false);
+        state_unlock();
+    }
+    return result;
+}
+
+CUresult client_cuCtxSynchronize_v2(CUcontext handle)
+{
+    return is_current(handle) ? client_cuCtxSynchronize() : remote_cuCtxSynchronize_v2(handle);
 }
 
 CUresult client_cuCtxSetFlags(unsigned flags)
@@ -226,7 +258,8 @@ static void forget_objects(struct context *context)
 {
     state_lock();
     context->usable = false;
-    context->legacy.idle_at = 0;
+    context->idle_at = context->legacy.idle_at = 0;
+    context_set_busy(context, false);
     streams_drop_all(context);
     events_drop_all(context);
     staging_drop_all(context);
@@ -304,7 +337,7 @@ CUresult context_drain(struct context *context)
         return CUDA_SUCCESS;
     struct context *current = this_thread.context;
     this_thread.context = context;
-    CUresult result = remote_cuCtxSynchronize();
+    CUresult result = client_cuCtxSynchronize();
     this_thread.context = current;
     return result;
 }

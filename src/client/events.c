@@ -95,7 +95,8 @@ static CUresult await_complete(CUevent handle, bool blocks)
     struct event *event = event_find(handle);
     uint64_t untracked = clocks.untracked;
     uint64_t recorded = event ? event->recorded : 0;
-    bool complete = event && event->complete_at == untracked;
+    bool complete = event && (event->complete_at == untracked ||
+                              (event->context->idle_at == clocks.work && !event->captured));
     bool queued = !blocks && !complete && !mark_is_taken(recorded);
     state_unlock();
     if (complete || queued)

@@ -50,7 +50,10 @@ static CUresult track_opened(CUresult result, const CUdeviceptr *opened)
     CUdeviceptr start;
     size_t size;
     if (!result && !remote_cuMemGetAddressRange_v2(&start, &size, *opened))
-        track(result, &start, size);
+        allocation_add((struct allocation){.span = {start, size},
+                                           .kind = KIND_DEVICE,
+                                           .context = this_thread.context,
+                                           .imported = true});
     return result;
 }
 

@@ -42,6 +42,7 @@ static struct range_index regions;
 static struct region *exposed;
 static size_t hidden_count;
 static size_t loan_count;
+static bool polling;
 
 static struct region *first_region(uint64_t start, uint64_t end)
 {
@@ -65,27 +66,34 @@ static bool is_still_mapped(const struct region *region)
     return msync((void *)pages.start, pages.size, MS_ASYNC) == 0;
 }
 
+static bool is_polled(const struct region *region)
+{
+    return !region->loan && region->mirror.size <= POLLED_LIMIT;
+}
+
 // Serves a kernel and a host thread that poll each other's flags. It slows down while nothing
-// moves.
+// moves, and ends with the last small region.
 static void *poll_small_regions(void *unused)
 {
     (void)unused;
     uint64_t work_seen = 0;
-    for (int64_t pause = SHORTEST_POLL_NS;;) {
+    for (int64_t pause = SHORTEST_POLL_NS; pause;) {
         nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
-        state_lock();
-        bool busy = work_seen != clocks.work;
-        work_seen = clocks.work;
-        state_unlock();
+        uint64_t work = await_outstanding_work();
+        bool moved = work != work_seen;
+        work_seen = work;
         pthread_mutex_lock(&exchange_lock);
+        polling = false;
         for (struct region *at = exposed; at; at = at->next_exposed) {
-            if (!at->loan && at->mirror.size <= POLLED_LIMIT && is_still_mapped(at)) {
-                busy |= mirror_pull(&at->mirror);
-                busy |= mirror_push(&at->mirror);
+            polling |= is_polled(at);
+            if (is_polled(at) && is_still_mapped(at)) {
+                moved |= mirror_pull(&at->mirror);
+                moved |= mirror_push(&at->mirror);
             }
         }
+        pause = moved ? SHORTEST_POLL_NS : (int64_t)smaller(pause + pause / 8, LONGEST_POLL_NS);
+        pause = polling ? pause : 0;
         pthread_mutex_unlock(&exchange_lock);
-        pause = busy ? SHORTEST_POLL_NS : (int64_t)smaller(pause + pause / 8, LONGEST_POLL_NS);
     }
     return NULL;
 }
@@ -93,13 +101,12 @@ static void *poll_small_regions(void *unused)
 // Needs the exchange lock.
 static bool expose(struct region *region)
 {
-    static bool polling;
     if (!mirror_start(&region->mirror))
         return false;
     region->next_exposed = exposed;
     exposed = region;
     hidden_count--;
-    if (!polling && !region->loan && region->mirror.size <= POLLED_LIMIT)
+    if (!polling && is_polled(region))
         polling = thread_start("culvert-mirror", poll_small_regions, NULL);
     return true;
 }

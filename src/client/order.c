@@ -119,6 +119,8 @@ static void advance_clocks(const struct call *call)
 {
     const struct call_traits *traits = &call_traits[call->number];
     if (traits->effect == EFFECT_WORK) {
+        if (this_thread.context && !this_thread.context->busy && this_thread.context->usable)
+            context_set_busy(this_thread.context, true);
         clocks.work++;
         clocks.untracked += !call->deferred || call->number == CALL_cuGraphLaunch;
     }

@@ -1,5 +1,5 @@
-// Pointer attributes. The driver is asked once for each allocation, so every answer and the number
-// of bytes it fills are the driver's own.
+// Pointer attributes. The driver is asked once for each allocation, or once for all of a kind, so
+// every answer and the number of bytes it fills are the driver's own.
 #include <stdlib.h>
 
 #include "client/address_space.h"
@@ -8,41 +8,49 @@
 
 #define NEVER_MAPPED PAGE_BYTES // stands for all memory that the driver does not know
 #define HOST_BUFFER_IDS ((uint64_t)1 << 48)
+#define ATTRIBUTE_LIMIT (CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE + 1)
+
+// Alike for all plain, all pinned or all managed allocations of one context.
+#define COMMON_ATTRIBUTES                                                                          \
+    (1 << CU_POINTER_ATTRIBUTE_CONTEXT | 1 << CU_POINTER_ATTRIBUTE_MEMORY_TYPE |                   \
+     1 << CU_POINTER_ATTRIBUTE_DEVICE_POINTER | 1 << CU_POINTER_ATTRIBUTE_HOST_POINTER |           \
+     1 << CU_POINTER_ATTRIBUTE_IS_MANAGED | 1 << CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
 
 struct answer {
-    uint64_t value; // for the allocation's first byte
+    uint64_t value;
     uint16_t attribute;
     uint16_t result;
     uint8_t size;
-    bool in_a_list;
+    bool known;
 };
 
 struct pointer_answers {
-    const struct context *context; // current when they were given
-    size_t count;
-    struct answer each[];
+    const struct context *context;          // current when they were given
+    struct answer each[2][ATTRIBUTE_LIMIT]; // singly, and in a list
 };
 
 static struct pointer_answers *plain_answers;
 
-static const struct answer *recall(const struct pointer_answers *known, unsigned attribute,
-                                   bool in_a_list)
+// Where the answer belongs. A null allocation is memory that the driver does not know.
+static struct pointer_answers **home_of(struct allocation *allocation, unsigned attribute)
 {
-    for (size_t i = 0; known && known->context == this_thread.context && i < known->count; i++)
-        if (known->each[i].attribute == attribute && known->each[i].in_a_list == in_a_list)
-            return &known->each[i];
-    return NULL;
+    if (!allocation)
+        return &plain_answers;
+    enum memory_kind kind = allocation->kind;
+    if (COMMON_ATTRIBUTES >> attribute & 1 && !allocation->imported &&
+        (kind == KIND_DEVICE || kind == KIND_PINNED || kind == KIND_MANAGED))
+        return &allocation->context->common_answers[(kind != KIND_DEVICE) + (kind == KIND_MANAGED)];
+    return &allocation->answers;
 }
 
-static void remember(struct pointer_answers **known, const struct answer *answer)
+static void remember(struct allocation *allocation, bool in_a_list, struct answer answer)
 {
-    size_t count = *known && (*known)->context == this_thread.context ? (*known)->count : 0;
-    struct pointer_answers *grown = realloc(*known, sizeof *grown + (count + 1) * sizeof *answer);
-    if (!grown)
+    struct pointer_answers **home = home_of(allocation, answer.attribute);
+    if (!*home && !(*home = calloc(1, sizeof **home)))
         return;
-    *grown = (struct pointer_answers){this_thread.context, count + 1};
-    grown->each[count] = *answer;
-    *known = grown;
+    if ((*home)->context != this_thread.context)
+        **home = (struct pointer_answers){.context = this_thread.context};
+    (*home)->each[in_a_list][answer.attribute] = answer;
 }
 
 // The driver sees pinned and managed memory as parts of larger registered ranges.
@@ -50,7 +58,6 @@ static void correct_for_host(struct answer *answer, const struct allocation *all
 {
     bool managed = allocation->kind == KIND_MANAGED;
     switch (answer->attribute) {
-    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
         answer->value = allocation->span.start;
         break;
@@ -74,15 +81,22 @@ static void correct_for_host(struct answer *answer, const struct allocation *all
     }
 }
 
-static CUresult deliver(const struct answer *answer, uint64_t offset, void *output)
+// An address that the driver gave for another pointer tells only that there is one.
+static CUresult deliver(const struct answer *answer, const struct allocation *allocation,
+                        CUdeviceptr pointer, void *output)
 {
     uint64_t value = answer->value;
-    if (value && (answer->attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER ||
-                  answer->attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER))
-        value += offset;
-    if (answer->size == sizeof(uint32_t))
+    if (value && answer->attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER)
+        value = pointer;
+    if (value && answer->attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
+        value = allocation && kind_is_host(allocation->kind)
+                    ? allocation->device_start + (pointer - allocation->span.start)
+                    : pointer;
+    if (answer->size == sizeof(uint64_t))
+        memcpy(output, &value, sizeof(uint64_t));
+    else if (answer->size == sizeof(uint32_t))
         memcpy(output, &value, sizeof(uint32_t));
-    else
+    else if (answer->size)
         memcpy(output, &value, answer->size);
     return answer->result;
 }
@@ -90,29 +104,25 @@ static CUresult deliver(const struct answer *answer, uint64_t offset, void *outp
 static CUresult ask_driver(CUdeviceptr pointer, unsigned attribute, bool in_a_list, void *output)
 {
     struct allocation found;
-    bool indexed = allocation_describe(pointer, &found);
-    bool plain = !indexed && !address_is_workers(pointer);
-    uint64_t base = indexed ? found.span.start : plain && pointer ? NEVER_MAPPED : pointer;
+    bool plain = !allocation_describe(pointer, &found) && pointer && !address_is_workers(pointer);
+    uint64_t asked = kind_is_host(found.kind) ? found.device_start : plain ? NEVER_MAPPED : pointer;
     struct pointer_answer got;
-    CUresult result = remote_cvPointerAttribute(
-        kind_is_host(found.kind) ? found.device_start : base, attribute, in_a_list, &got);
+    CUresult result = remote_cvPointerAttribute(asked, attribute, in_a_list, &got);
     if (result)
         return result;
     struct answer answer = {got.value, (uint16_t)attribute, (uint16_t)got.result,
-                            (uint8_t)(__builtin_popcountll(got.mask) / 8), in_a_list};
+                            (uint8_t)(__builtin_popcountll(got.mask) / 8), true};
     if (!answer.result && kind_is_host(found.kind))
         correct_for_host(&answer, &found);
     const struct context *context = this_thread.context;
-    if (may_shortcut() && (!context || context->usable)) {
+    if (attribute < ATTRIBUTE_LIMIT && may_shortcut() && (!context || context->usable)) {
         state_lock();
         struct allocation *now = allocation_find(pointer);
-        if (now && now->serial == found.serial)
-            remember(&now->answers, &answer);
-        else if (plain && pointer)
-            remember(&plain_answers, &answer);
+        if (now ? now->serial == found.serial : plain)
+            remember(now, in_a_list, answer);
         state_unlock();
     }
-    return deliver(&answer, pointer - base, output);
+    return deliver(&answer, &found, pointer, output);
 }
 
 // Delivers remembered answers until one is missing or is an error. Returns how many it delivered.
@@ -121,16 +131,20 @@ static unsigned answer_locally(CUdeviceptr pointer, const CUpointer_attribute *a
 {
     if (!may_shortcut() || !pointer)
         return 0;
+    const struct context *context = this_thread.context;
     unsigned done = 0;
     state_lock();
-    const struct allocation *allocation = allocation_find(pointer);
-    const struct pointer_answers *known = allocation                    ? allocation->answers
-                                          : address_is_workers(pointer) ? NULL
-                                                                        : plain_answers;
-    uint64_t offset = pointer - (allocation ? allocation->span.start : NEVER_MAPPED);
-    for (const struct answer *answer; done < count && !*result && outputs[done] &&
-                                      (answer = recall(known, attributes[done], in_a_list));)
-        *result = deliver(answer, offset, outputs[done++]);
+    struct allocation *allocation = allocation_find(pointer);
+    for (bool more = allocation || !address_is_workers(pointer); more && done < count; done++) {
+        unsigned attribute = attributes[done];
+        const struct pointer_answers *known =
+            attribute < ATTRIBUTE_LIMIT ? *home_of(allocation, attribute) : NULL;
+        if (!known || known->context != context || !known->each[in_a_list][attribute].known ||
+            !outputs[done])
+            break;
+        *result = deliver(&known->each[in_a_list][attribute], allocation, pointer, outputs[done]);
+        more = !*result;
+    }
     state_unlock();
     return done;
 }

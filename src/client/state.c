@@ -7,6 +7,30 @@ pthread_mutex_t state_mutex = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 struct clocks clocks = {.work = 1, .untracked = 1, .changes = 1};
 _Atomic int open_captures;
 
+static unsigned busy_contexts;
+static pthread_cond_t work_began = PTHREAD_COND_INITIALIZER;
+
+void context_set_busy(struct context *context, bool busy)
+{
+    if (context->busy == busy)
+        return;
+    context->busy = busy;
+    if (!busy)
+        busy_contexts--;
+    else if (busy_contexts++ == 0)
+        pthread_cond_signal(&work_began);
+}
+
+uint64_t await_outstanding_work(void)
+{
+    state_lock();
+    while (!busy_contexts)
+        pthread_cond_wait(&work_began, &state_mutex);
+    uint64_t work = clocks.work;
+    state_unlock();
+    return work;
+}
+
 CUresult refuse_once(atomic_flag *said, const char *name, const char *reason)
 {
     if (!atomic_flag_test_and_set(said))

@@ -47,9 +47,12 @@ struct context {
     atomic_bool synchronous; // CU_CTX_SYNC_MEMOPS is set
     int references;          // retains of a primary context, or attachments of another
     bool green;
+    uint64_t idle_at; // the work clock at which all its work was last found finished, or zero
+    bool busy;        // it may have work outstanding
     struct stream legacy;
     struct event_pool event_pools[EVENT_POOLS];
     struct staging *idle_staging;
+    struct pointer_answers *common_answers[3]; // for plain, pinned and managed memory
 };
 
 struct thread {
@@ -93,6 +96,11 @@ static inline void scope_change(enum scope scope)
     clocks.scopes[scope]++;
     clocks.changes++;
 }
+
+void context_set_busy(struct context *context, bool busy); // the lock must be held
+
+// Sleeps while no context is busy, and then returns the work clock.
+uint64_t await_outstanding_work(void);
 
 // Logs, the first time, that a function or an option is not supported.
 CUresult refuse_once(atomic_flag *said, const char *name, const char *reason);

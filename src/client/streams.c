@@ -105,7 +105,7 @@ static CUresult await_idle(CUstream handle, bool blocks)
     state_lock();
     const struct stream *stream = stream_find(handle);
     uint64_t work = clocks.work;
-    bool idle = stream && stream->idle_at == work;
+    bool idle = stream && (stream->idle_at == work || stream->context->idle_at == work);
     bool queued = !blocks && stream && !mark_is_taken(stream->last);
     state_unlock();
     if (idle || queued)

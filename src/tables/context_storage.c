@@ -1,10 +1,14 @@
 // Values that each copy of the runtime attaches to a context.
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/handle_map.h"
+#include "base/numbers.h"
 #include "tables/export_tables.h"
 #include "tables/slots.h"
+
+#define RECENT_SLOTS 8
 
 struct entry {
     struct entry *next;
@@ -15,6 +19,18 @@ struct entry {
 
 static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 static struct handle_map lists; // context -> an entry that only heads its list
+
+// Every runtime call looks its value up, so each thread keeps its last answers. A process has a few
+// copies of the runtime, each with its own key.
+struct recent {
+    uint64_t version;
+    CUcontext context;
+    void *key;
+    void *value;
+};
+
+static _Atomic uint64_t version = 1; // raised under the lock by every change
+static _Thread_local struct recent recents[RECENT_SLOTS];
 
 static CUresult default_to_current(CUcontext *context)
 {
@@ -39,6 +55,7 @@ CUresult context_storage_put(CUcontext context, void *key, void *value,
     if (result)
         return result;
     pthread_mutex_lock(&lock);
+    version++;
     if (!link_to(context, key)) {
         struct entry *head = calloc(1, sizeof *head);
         if (head && !handle_map_put(&lists, (uintptr_t)context, head))
@@ -63,6 +80,7 @@ CUresult context_storage_delete(CUcontext context, void *key)
     pthread_mutex_lock(&lock);
     struct entry **link = link_to(context, key);
     struct entry *entry = link ? *link : NULL;
+    version++;
     if (entry)
         *link = entry->next;
     pthread_mutex_unlock(&lock);
@@ -75,19 +93,25 @@ CUresult context_storage_get(void **value, CUcontext context, void *key)
     CUresult result = default_to_current(&context);
     if (result)
         return result;
-    pthread_mutex_lock(&lock);
-    struct entry **link = link_to(context, key);
-    if (link && *link)
-        *value = (*link)->value;
-    else
-        result = CUDA_ERROR_INVALID_HANDLE;
-    pthread_mutex_unlock(&lock);
+    struct recent *recent = &recents[hash_word(0, (uintptr_t)key) % RECENT_SLOTS];
+    if (recent->version != version || recent->context != context || recent->key != key) {
+        pthread_mutex_lock(&lock);
+        struct entry **link = link_to(context, key);
+        if (link && *link)
+            *recent = (struct recent){version, context, key, (*link)->value};
+        else
+            result = CUDA_ERROR_INVALID_HANDLE;
+        pthread_mutex_unlock(&lock);
+    }
+    if (!result)
+        *value = recent->value;
     return result;
 }
 
 void context_storage_release(CUcontext context)
 {
     pthread_mutex_lock(&lock);
+    version++;
     struct entry *entry = handle_map_take(&lists, (uintptr_t)context);
     pthread_mutex_unlock(&lock);
     while (entry) {

@@ -3,6 +3,7 @@
 // Room is given back in quarters of the ring, so that long transfers overlap and short ones leave
 // the counter alone.
 #define PIECES 4
+#define WRITE_AHEAD_BYTES (8 * CACHE_LINE)
 
 static uint8_t *cursor(const struct ring *ring)
 {
@@ -19,6 +20,15 @@ static size_t left_in_piece(const struct ring *ring)
     return piece_size(ring) - (ring->position & (piece_size(ring) - 1));
 }
 
+// The reader's cache holds these lines from the last lap. Taking them back early keeps that wait
+// out of a later write.
+static void claim_ahead(const struct ring *ring, size_t size)
+{
+    for (size_t at = 0; at < smaller(size, WRITE_AHEAD_BYTES); at += CACHE_LINE)
+        __asm__("prefetchw %0" ::"m"(
+            ring->bytes[(ring->position + WRITE_AHEAD_BYTES - at) & (ring->capacity - 1)]));
+}
+
 bool ring_write(struct ring *ring, const void *bytes, size_t size)
 {
     for (const uint8_t *from = bytes; size;) {
@@ -32,6 +42,7 @@ bool ring_write(struct ring *ring, const void *bytes, size_t size)
         memcpy(cursor(ring), from, part);
         ring->position = end;
         beacon_raise(&ring->counters->written, end);
+        claim_ahead(ring, part);
         from += part;
         size -= part;
     }
@@ -57,6 +68,15 @@ bool ring_read(struct ring *ring, void *bytes, size_t size)
         size -= part;
     }
     return true;
+}
+
+bool ring_has_bytes(struct ring *ring)
+{
+    if (ring->peer_position <= ring->position) {
+        __builtin_prefetch(cursor(ring));
+        ring->peer_position = beacon_read(&ring->counters->written);
+    }
+    return ring->peer_position > ring->position;
 }
 
 void ring_align(struct ring *ring)

@@ -22,6 +22,9 @@ struct ring {
 bool ring_write(struct ring *ring, const void *bytes, size_t size);
 bool ring_read(struct ring *ring, void *bytes, size_t size);
 
+// For the reader; it does not wait.
+bool ring_has_bytes(struct ring *ring);
+
 // Skips to the next cache line, at the same points on both ends. It keeps a short message in one
 // line, and keeps the writer off the line that is being read.
 void ring_align(struct ring *ring);

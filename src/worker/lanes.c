@@ -15,6 +15,7 @@
 
 // Launches come some 30 µs apart and a wake-up costs half that.
 #define IDLE_SPIN_NS NS_PER_MS
+#define BURST_PAUSE_NS 600
 #define LANE_ARRIVAL_POLL_US 50
 
 struct lane {
@@ -94,6 +95,15 @@ static void answer(struct lane *lane, CUresult result)
     lane_send(&lane->end, reply);
 }
 
+// Each look at the ring takes its cache lines from a client that may be in the middle of a burst.
+static void let_burst_gather(struct lane *lane)
+{
+    if (!lane_patience.spin_ns || ring_has_bytes(&lane->end.in))
+        return;
+    for (int64_t until = clock_ns() + BURST_PAUSE_NS; clock_ns() < until;)
+        __builtin_ia32_pause();
+}
+
 static void serve_next(struct lane *lane)
 {
     struct request *request = &lane->request;
@@ -117,6 +127,8 @@ static void serve_next(struct lane *lane)
         answer(lane, result);
     request_reset(request);
     message_release(&lane->message);
+    if (deferred)
+        let_burst_gather(lane);
 }
 
 static void *serve_lane(void *lane)

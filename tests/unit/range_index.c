@@ -33,7 +33,7 @@ static void check_against_model(uint64_t origin)
     }
     for (struct span *left; (left = range_index_first(&index, 0, UINT64_MAX));)
         range_index_remove(&index, left);
-    EXPECT(!index.root);
+    EXPECT(!index.blocks);
 }
 
 PROPERTY(range_index_agrees_with_a_model_at_both_ends_of_the_address_space)
