@@ -9,10 +9,13 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parent.parent
+SKIPPED = 77  # the exit status of a program that cannot test its subject here
 
 # Every wait ends by this many seconds. It detects hangs, and is no measure of speed.
-PATIENCE = 60
+PATIENCE = int(os.environ.get("CULVERT_TEST_PATIENCE", "60"))
 
 # The ways in which a client can run.
 MODES = {
@@ -20,6 +23,9 @@ MODES = {
     "spinning": {"CULVERT_SPIN": "1"},
     "sync": {"CULVERT_SYNC": "1"},
 }
+
+# The leak checker can crash on the thread-local storage of a library from dlopen.
+ASAN_OPTIONS = "intercept_tls_get_addr=0"
 
 Settings = Mapping[str, str] | None
 
@@ -65,7 +71,8 @@ class Build:
     def environment(self, settings: Settings = None) -> dict[str, str]:
         """This process's environment without the developer's own settings, plus `settings`."""
         kept = {k: v for k, v in os.environ.items() if not k.startswith(("CULVERT_", "CUDA_"))}
-        return {**kept, **(settings or {})}
+        sanitizers = {"ASAN_OPTIONS": ASAN_OPTIONS, "TSAN_OPTIONS": "atexit_sleep_ms=0"}
+        return {**kept, **sanitizers, **(settings or {})}
 
     def preload(self) -> dict[str, str]:
         """What a program that was built without the sanitizer needs to load our libraries."""
@@ -73,7 +80,7 @@ class Build:
             return {}
         ask = [self.cached("CMAKE_C_COMPILER"), "-print-file-name=libasan.so"]
         runtime = subprocess.check_output(ask, text=True).strip()
-        return {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
+        return {"LD_PRELOAD": runtime, "ASAN_OPTIONS": f"{ASAN_OPTIONS}:detect_leaks=0"}
 
     def start(self, *command: object, env: Settings = None) -> subprocess.Popen[str]:
         """Starts a command in a process group of its own, with pipes for all three streams."""
@@ -107,6 +114,12 @@ def finish(process: subprocess.Popen[str]) -> subprocess.CompletedProcess[str]:
         out, err = process.communicate()
         raise AssertionError(f"{process.args} hung\n{out}\n{err}") from None
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def assert_passes_silently(result: subprocess.CompletedProcess[str]) -> None:
+    if result.returncode == SKIPPED:
+        pytest.skip(result.stdout)
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
 
 
 class Server:

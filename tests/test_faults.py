@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import MODES, PATIENCE, ROOT, finish, wait_until
+from harness import MODES, PATIENCE, ROOT, assert_passes_silently, finish, wait_until
 
 CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES = 701
 
@@ -160,6 +160,21 @@ def test_in_sync_mode_a_failed_call_fails_alone(build, start_server):
     server = start_server(env={"CULVERT_SIM_FAIL": f"cuLaunchKernel:20:{error}"})
     result = server.run(build.program("cases"), "print_launches_that_ran", env=MODES["sync"])
     assert (result.stdout, result.stderr) == (f"ran 19, error {error}, then 0\n", "")
+
+
+def test_a_limit_that_stops_pinning_is_named_with_its_value_and_remedy(build, server):
+    result = server.run(build.program("cases"), "pin_beyond_the_file_size_limit")
+    assert result.returncode == 0, result.stderr
+    (line,) = result.stderr.splitlines()
+    assert "256" in line and "ulimit -f" in line
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_registered_memory_where_the_worker_has_its_own(server, mode):
+    client = act(server, "register_memory_at_a_given_address", "ready", MODES[mode])
+    maps = Path(f"/proc/{worker_of(server)}/maps").read_text()
+    client.stdin.write(re.search(r"^(\w+)-\w+ rw-p .*/libc\.so", maps, re.MULTILINE)[1] + "\n")
+    assert_passes_silently(finish(client))
 
 
 def thread_states(*pids):

@@ -3,9 +3,8 @@
 import re
 
 import pytest
-from harness import MODES, ROOT
+from harness import MODES, ROOT, assert_passes_silently
 
-SKIPPED = 77
 TWO_DEVICES = {"CULVERT_SIM_DEVICES": "2"}
 CONCURRENT_FILES = {"host_functions", "ordering"}
 
@@ -16,12 +15,6 @@ def cases_in(*patterns):
             concurrent = source.stem in CONCURRENT_FILES or "threads" in name
             marks = [pytest.mark.concurrent] if concurrent else []
             yield pytest.param(name, id=f"{source.stem}.{name}", marks=marks)
-
-
-def assert_passes_silently(result):
-    if result.returncode == SKIPPED:
-        pytest.skip(result.stdout)
-    assert (result.returncode, result.stderr) == (0, ""), result.stderr
 
 
 @pytest.mark.parametrize("case", list(cases_in("*.cu")))

@@ -13,6 +13,7 @@ from harness import ROOT
 LEGACY, PER_THREAD = 1, 2
 FOUND, NOT_FOUND, VERSION_NOT_SUFFICIENT = 0, 1, 2
 FULL_STUB_SYMBOLS = 600  # some toolkits ship a stub with only a part of the driver's
+DECLARED_BUT_NOT_IN_THE_STUB = {"cuEventCreateFromEGLSync"}  # by cudaEGL.h
 
 # Answers each [name, version, flags] with [result, status, the exports at the returned address].
 ASK = """
@@ -80,7 +81,7 @@ def test_the_exports_are_those_of_the_stub(library, include):
     stubs = [{name for name in stub if name.startswith("cu")} for stub in stubs]
     if all(len(stub) < FULL_STUB_SYMBOLS for stub in stubs):
         pytest.skip("there is no full stub library: see docs/development.md")
-    assert exports_of(library) == max(stubs, key=len)
+    assert exports_of(library) == max(stubs, key=len) | DECLARED_BUT_NOT_IN_THE_STUB
 
 
 def test_only_driver_symbols_are_exported(library):

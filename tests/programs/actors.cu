@@ -1,5 +1,6 @@
 // Clients for test_faults.py. They print a line at each step, and wait for a line to go on.
 #include <dlfcn.h>
+#include <sys/resource.h>
 
 #include "cases.h"
 
@@ -137,6 +138,19 @@ ACTOR(work_and_then_idle)
     pause_at("idle");
     fold_word<<<1, 1>>>(word, 4);
     EXPECT_EQ(read_word(word), 4);
+}
+
+ACTOR(pin_beyond_the_file_size_limit)
+{
+    void *memory;
+    rlimit limit = {256 * MIB, 256 * MIB};
+    uint32_t *word = device_words(1);
+    OK(setrlimit(RLIMIT_FSIZE, &limit));
+    EXPECT_EQ(cudaMallocHost(&memory, GIB), cudaErrorMemoryAllocation);
+    uint32_t *small = pinned_words(1);
+    *small = 3;
+    OK(cudaMemcpy(word, small, sizeof *word, cudaMemcpyHostToDevice));
+    EXPECT_EQ(read_word(word), 3);
 }
 
 ACTOR(call_what_cannot_be_forwarded)

@@ -4,6 +4,7 @@
 // on a driver and through culvert. Two teams run at once, each with its own objects.
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include <shared_mutex>
 
@@ -14,6 +15,7 @@
 
 constexpr int TEAMS = 2;
 constexpr unsigned SIZE_BITS = 20; // of a buffer, in words
+constexpr size_t OFFSET_IN_PAGE = 3000;
 
 // One team's device-wide wait would break the other's capture, and only sometimes.
 static std::shared_mutex no_capture;
@@ -49,6 +51,15 @@ struct Buffer {
         return kind >= PINNED;
     }
 };
+
+// Not from malloc: a sanitizer's heap has the same addresses in the worker, and kernels here use
+// registered memory by its host address.
+static CUdeviceptr map_unaligned(size_t size)
+{
+    void *pages = mmap(nullptr, OFFSET_IN_PAGE + size, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return pages == MAP_FAILED ? 0 : (CUdeviceptr)pages + OFFSET_IN_PAGE;
+}
 
 static CUresult poll(const std::function<CUresult()> &query)
 {
@@ -132,7 +143,7 @@ class Player : public Team
         else if (kind == PINNED)
             CALL(cuMemAllocHost((void **)&buffer.address, size));
         else
-            buffer.address = (CUdeviceptr)malloc(size);
+            buffer.address = map_unaligned(size);
         if (kind == REGISTERED)
             CALL(cuMemHostRegister(buffer.bytes(), size, CU_MEMHOSTREGISTER_DEVICEMAP));
         if (!buffer.address) {
@@ -164,7 +175,7 @@ class Player : public Team
         if (buffer.kind == REGISTERED)
             CALL(cuMemHostUnregister(buffer.bytes()));
         if (buffer.kind >= REGISTERED)
-            free(buffer.bytes());
+            munmap(buffer.bytes() - OFFSET_IN_PAGE, OFFSET_IN_PAGE + buffer.size);
     }
 
     // Waits on the host for the buffer's last use.

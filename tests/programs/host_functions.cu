@@ -14,7 +14,7 @@ CASE(a_host_function_runs_between_its_neighbours)
         wanted = folded(folded(wanted, round), 1);
     }
     OK(cudaStreamSynchronize(stream));
-    EXPECT_EQ(*word, wanted);
+    EXPECT_EQ(load(word), wanted);
 }
 
 CASE(a_host_function_runs_with_no_later_call)

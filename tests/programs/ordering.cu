@@ -229,3 +229,42 @@ CASE(short_lived_threads_keep_their_order)
         in_another_thread([&] { fold_burst(word, wanted, turn, nullptr); });
     EXPECT_EQ(read_word(word), wanted);
 }
+
+CASE(a_large_upload_holds_up_no_other_thread)
+{
+    Gate gate;
+    cudaStream_t held = new_stream(), free = new_stream();
+    uint32_t *first = device_words(MIB), *second = device_words(MIB);
+    Bytes sent = noise(4 * MIB, 1), back(sent.size());
+    OK(cudaMemcpy(second, sent.data(), sent.size(), cudaMemcpyHostToDevice));
+    gate.hold(held);
+    std::thread other([&] {
+        let_others_run();
+        OK(cudaMemcpyAsync(back.data(), second, back.size(), cudaMemcpyDeviceToHost, free));
+        gate.open();
+    });
+    OK(cudaMemcpyAsync(first, sent.data(), sent.size(), cudaMemcpyHostToDevice, held));
+    other.join();
+    OK(cudaStreamSynchronize(held));
+    EXPECT(back == sent && download(first, sent.size()) == sent);
+}
+
+CASE(a_crowd_of_threads_waits_at_once)
+{
+    const uint32_t crowd = 64;
+    Gate gate;
+    cudaEvent_t opened = new_event();
+    uint32_t *words = device_words(crowd), arrived = 0;
+    gate.hold(nullptr);
+    OK(cudaEventRecord(opened));
+    in_threads(crowd, [&](int id) {
+        cudaStream_t stream = new_stream();
+        OK(cudaStreamWaitEvent(stream, opened));
+        store_word<<<1, 1, 0, stream>>>(words + id, id);
+        if (__atomic_add_fetch(&arrived, 1, __ATOMIC_SEQ_CST) == crowd)
+            gate.open();
+        OK(cudaStreamSynchronize(stream));
+    });
+    for (uint32_t id = 0; id < crowd; id++)
+        EXPECT_EQ(read_word(words + id), id);
+}

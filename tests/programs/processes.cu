@@ -1,5 +1,8 @@
-// Fork, and memory and events shared between processes.
+// Fork, exit and signals, and memory and events shared between processes.
+#include <pthread.h>
+#include <signal.h>
 #include <sys/socket.h>
+#include <sys/time.h>
 
 #include "cases.h"
 
@@ -70,6 +73,49 @@ CASE(a_child_forked_after_init_cannot_disturb_its_parent)
     }));
     fold_word<<<1, 1>>>(word, 3);
     EXPECT_EQ(read_word(word), folded(folded(1, 2), 3));
+}
+
+CASE(exit_handlers_of_threads_and_of_the_program_can_use_the_device)
+{
+    static pthread_key_t key;
+    use_the_device(1);
+    OK(pthread_key_create(&key, [](void *word) { fold_word<<<1, 1>>>((uint32_t *)word, 2); }));
+    static uint32_t *word = device_words(1);
+    in_another_thread([] {
+        OK(pthread_setspecific(key, word));
+        fold_word<<<1, 1>>>(word, 1);
+    });
+    atexit([] {
+        EXPECT_EQ(read_word(word), folded(1, 2));
+        OK(cudaFree(word));
+    });
+}
+
+CASE(a_program_may_exit_with_work_queued)
+{
+    uint32_t *word = device_words(1);
+    for (uint32_t i = 0; i < 2000; i++)
+        fold_word<<<1, 1>>>(word, i);
+    OK(cudaGetLastError());
+}
+
+// As a sampling profiler would. Without SA_RESTART, each one cuts a system call short.
+CASE(signals_interrupt_no_call)
+{
+    static volatile sig_atomic_t interrupted;
+    struct sigaction action = {};
+    action.sa_handler = [](int) { interrupted = true; };
+    itimerval often = {{0, 300}, {0, 300}}, never = {};
+    OK(sigaction(SIGALRM, &action, nullptr));
+    OK(setitimer(ITIMER_REAL, &often, nullptr));
+    for (uint32_t round = 0; round < 5; round++) {
+        pause_microseconds<<<1, 1>>>(2000);
+        use_the_device(round);
+        EXPECT(download(device_words(MIB), 4 * MIB) == Bytes(4 * MIB));
+        OK(cudaFreeHost(pinned_words(MIB)));
+    }
+    OK(setitimer(ITIMER_REAL, &never, nullptr));
+    EXPECT(interrupted);
 }
 
 CASE(a_fault_harms_only_its_own_process)

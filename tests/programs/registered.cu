@@ -175,3 +175,28 @@ CASE(a_registered_file_mapping_reaches_the_file)
     EXPECT_EQ(pread(shared, &stored, sizeof stored, PAGE + 12), sizeof stored);
     EXPECT_EQ(stored, 123);
 }
+
+// Reads an address that the worker uses itself, so its copy of the range has to be elsewhere.
+ACTOR(register_memory_at_a_given_address)
+{
+    const size_t count = 64, size = count * sizeof(uint32_t);
+    uint32_t *device = device_words(count);
+    void *wanted;
+    puts("ready");
+    EXPECT_EQ(scanf("%p", &wanted), 1);
+    auto *words =
+        (uint32_t *)mmap(wanted, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (words != wanted)
+        skip("this process uses the address too");
+    OK(cudaHostRegister(words, size, cudaHostRegisterDefault));
+    for (uint32_t round = 1; round <= 2; round++) { // before and after a kernel has used it
+        std::fill_n(words, count, round);
+        OK(cudaMemcpyAsync(device, words, size, cudaMemcpyHostToDevice));
+        add_to_words(device, count, 10);
+        OK(cudaMemcpy2DAsync(words, 16, device, 16, 16, size / 16, cudaMemcpyDeviceToHost));
+        add_to_words(on_device(words), count, 100);
+        OK(cudaMemcpy2DAsync(device, 16, words, 16, 16, size / 16, cudaMemcpyHostToDevice));
+        EXPECT_EQ(read_word(device + count - 1), round + 110);
+        EXPECT_EQ(words[count - 1], round + 110);
+    }
+}
