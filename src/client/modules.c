@@ -31,13 +31,14 @@ CUresult client_cuModuleLoad(CUmodule *module, const char *path)
 // The worker has its own lasting view of the image, so it needs none of these.
 static CUresult check_library_options(const CUlibraryOption *options, void **values, unsigned count)
 {
-    if (count && (!options || !values))
+    if (count && !options)
         return CUDA_ERROR_INVALID_VALUE;
     for (unsigned i = 0; i < count; i++) {
         if ((unsigned)options[i] >= CU_LIBRARY_NUM_OPTIONS)
             return CUDA_ERROR_INVALID_VALUE;
         const CUlibraryHostUniversalFunctionAndDataTable *table =
-            options[i] == CU_LIBRARY_HOST_UNIVERSAL_FUNCTION_AND_DATA_TABLE ? values[i] : NULL;
+            values && options[i] == CU_LIBRARY_HOST_UNIVERSAL_FUNCTION_AND_DATA_TABLE ? values[i]
+                                                                                      : NULL;
         if (table && (table->functionWindowSize || table->dataWindowSize))
             return REFUSE("a library with unified function pointers",
                           "the GPU cannot use the program's host addresses");

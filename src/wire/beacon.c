@@ -53,8 +53,10 @@ static void note_lost_core(int64_t now)
 static bool poll_briefly(const struct beacon *beacon, uint64_t wanted, const void *needed_next)
 {
     for (int i = 0; i < POLLS_PER_CLOCK_READ; i++) {
-        if (needed_next)
+        if (needed_next) {
             __builtin_prefetch(needed_next);
+            __builtin_prefetch((const char *)needed_next + CACHE_LINE);
+        }
         if (beacon_read(beacon) >= wanted)
             return true;
         __builtin_ia32_pause();

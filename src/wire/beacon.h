@@ -33,7 +33,7 @@ static inline void beacon_raise(struct beacon *beacon, uint64_t value)
 }
 
 // Waits until the value is at least `wanted`; false if the peer went away. While it polls it
-// prefetches `needed_next`, if not null, so that the two cache misses overlap.
+// prefetches two lines at `needed_next`, if not null, so that the cache misses overlap.
 bool beacon_await(struct beacon *beacon, uint64_t wanted, const struct patience *patience,
                   const void *needed_next);
 

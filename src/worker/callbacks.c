@@ -11,6 +11,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // held for a whole cal
 static pthread_cond_t connected = PTHREAD_COND_INITIALIZER;
 static struct lane_end lane;
 
+_Thread_local bool callbacks_skip_logs;
+
 bool callbacks_connect(int lane_file)
 {
     pthread_mutex_lock(&lock);
@@ -53,7 +55,8 @@ static void relay_stream_callback(CUstream stream, CUresult result, void *callba
 
 static void relay_log(void *callback, CUlogLevel level, char *text, size_t length)
 {
-    relay(callback, level, length, text);
+    if (!callbacks_skip_logs)
+        relay(callback, level, length, text);
 }
 
 static void relay_notification(CUasyncNotificationInfo *notice, void *callback,

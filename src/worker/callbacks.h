@@ -4,5 +4,9 @@
 
 bool callbacks_connect(int lane_file);
 
+// Set while the worker makes calls of its own that are meant to fail, to keep them out of the
+// program's log callbacks.
+extern _Thread_local bool callbacks_skip_logs;
+
 // A CUhostFn whose argument is the client's number for the callback.
 void relay_host_function(void *callback);

@@ -1,3 +1,4 @@
+#include "worker/callbacks.h"
 #include "worker/driver.h"
 
 static CUresult parameter_of(CUfunction function, bool is_kernel, size_t index,
@@ -24,11 +25,13 @@ CUresult worker_cvDescribeFunction(CUfunction function, int is_kernel, struct fu
         return result;
     *facts = (struct function_facts){.name_hash = name ? hash_bytes(0, name, strlen(name)) : 0};
     struct parameter_place place;
+    callbacks_skip_logs = true;
     while (!(result = parameter_of(function, is_kernel, facts->parameter_count, &place))) {
         if (facts->parameter_count < capacity)
             places[facts->parameter_count] = place;
         facts->parameter_count++;
     }
+    callbacks_skip_logs = false;
     return result == CUDA_ERROR_INVALID_VALUE ? CUDA_SUCCESS : result; // that marks the end
 }
 

@@ -117,7 +117,8 @@ CUresult worker_cvLoadModule(CUmodule *module, struct image_facts facts,
     struct belongings *kept = map_image(facts, parts);
     if (!kept)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    CUresult result = driver->cuModuleLoadDataEx(module, kept->image, count, options, values);
+    // Unlike cuLibraryLoadData, this takes no wrapper, and the runtime of CUDA 11 passes one.
+    CUresult result = driver->cuModuleLoadDataEx(module, kept->parts[0], count, options, values);
     release(kept);
     return result;
 }
