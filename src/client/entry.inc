@@ -9,6 +9,12 @@
     .hidden entry_addresses, entry_counts, stats_enabled
 entry_addresses:
 
+    .data
+    .balign 8
+    .globl entry_targets
+    .hidden entry_targets
+entry_targets:
+
 .macro entry number, symbol, target
     .text
     .balign 16
@@ -22,12 +28,14 @@ entry_addresses:
     movl $\number, %eax
     .endr
     cmpb $0, stats_enabled(%rip)
-    je \target
+    je 1f
     lock incq entry_counts + 8 * \number(%rip)
-    jmp \target
+1:  jmp *entry_targets + 8 * \number(%rip)
     .cfi_endproc
     .size \symbol, . - \symbol
 
     .section .data.rel.ro
     .quad .Lentry\number
+    .data
+    .quad \target
 .endm

@@ -8,6 +8,7 @@
 #define LOG_DUMP_BYTES 25600 // the most that the driver keeps
 
 extern void *const entry_addresses[SYMBOL_COUNT];
+extern void *_Atomic entry_targets[SYMBOL_COUNT];
 
 CUresult client_cuInit(unsigned flags)
 {
@@ -77,12 +78,28 @@ CUresult client_cuGetProcAddress(const char *name, void **function, int version,
     return result || *function ? result : CUDA_ERROR_NOT_FOUND;
 }
 
+static CUresult redirect(const char *symbol, void *replacement, void **original)
+{
+    if (!symbol || !replacement || !original)
+        return CUDA_ERROR_INVALID_VALUE;
+    for (size_t i = 0; i < SYMBOL_COUNT; i++) {
+        if (strcmp(symbol_names[i], symbol) != 0)
+            continue;
+        void *target = entry_targets[i];
+        do
+            *original = target;
+        while (!atomic_compare_exchange_weak(&entry_targets[i], &target, replacement));
+        return CUDA_SUCCESS;
+    }
+    return CUDA_ERROR_NOT_FOUND;
+}
+
 CUresult client_cuGetExportTable(const void **table, const CUuuid *id)
 {
-    static const size_t own_table[] = {sizeof(size_t)};
+    static const struct culvert_table own_table = {sizeof own_table, redirect};
     if (!table || !id || memcmp(id, CULVERT_TABLE_ID, sizeof *id) != 0)
         return export_table_find(table, id);
-    *table = own_table;
+    *table = &own_table;
     return CUDA_SUCCESS;
 }
 

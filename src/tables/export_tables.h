@@ -10,8 +10,15 @@
 #define RUNTIME_TABLE_ID "\x6b\xd5\xfb\x6c\x5b\xf4\xe7\x4a\x89\x87\xd9\x39\x12\xfd\x9d\xf9"
 #define RUNTIME_TABLE_PRIMARY_CONTEXT 2
 
-// The export table by which the client library can be told from a real driver. Slot 0 is its size.
+// Only culvert's client library has this table, so it also tells that from a real driver.
 #define CULVERT_TABLE_ID "culvert-client-1"
+
+struct culvert_table {
+    size_t size;
+    // Sends later calls of an exported symbol, however it was found, to `replacement`, without
+    // changing its code. `original` is stored first. Calls made inside the client are not sent.
+    CUresult (*redirect)(const char *symbol, void *replacement, void **original);
+};
 
 CUresult export_table_find(const void **table, const CUuuid *id);
 
