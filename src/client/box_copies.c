@@ -1,5 +1,5 @@
 // 2D and 3D copies. A pageable side travels in the message with its rows packed; a registered side
-// is exposed, since its address is among the arguments.
+// is exposed.
 #include <stdlib.h>
 
 #include "client/call.h"
@@ -109,15 +109,32 @@ static CUresult carry_in_parts(const struct box_copy *copy, CUstream stream,
     return result;
 }
 
-CUresult lend_box(const CUDA_MEMCPY3D_PEER *box)
+static void move_side(CUDA_MEMCPY3D_PEER *box, bool source, uint64_t base)
+{
+    if (source) {
+        box->srcHost = (void *)base;
+        box->srcDevice = base;
+    } else {
+        box->dstHost = (void *)base;
+        box->dstDevice = base;
+    }
+}
+
+CUresult lend_box(CUDA_MEMCPY3D_PEER *box, bool pageable_too)
 {
     CUresult result = CUDA_SUCCESS;
     for (int source = 0; source < 2 && !result && packed_size(box); source++) {
         struct rows rows = rows_of(box, source);
-        size_t size = (box->Depth - 1) * rows.slice_pitch + (box->Height - 1) * rows.pitch +
-                      box->WidthInBytes;
-        if (is_programs_own(rows.base))
-            result = mirrors_lend((struct span){rows.first, size});
+        struct span bytes = {rows.first, (box->Depth - 1) * rows.slice_pitch +
+                                             (box->Height - 1) * rows.pitch + box->WidthInBytes};
+        struct allocation found;
+        if (allocation_describe(rows.base, &found) && found.kind == KIND_REGISTERED) {
+            result = mirrors_expose(bytes);
+            if (found.device_start != found.span.start)
+                move_side(box, source, found.device_start + (rows.base - found.span.start));
+        } else if (pageable_too && is_pageable(rows.base)) {
+            result = mirrors_lend(bytes);
+        }
     }
     return result;
 }
@@ -132,10 +149,12 @@ CUresult copy_box(struct box_copy copy, CUstream stream)
     bool downloads = is_pageable(to.base);
     if ((uploads && rows_overlap(&copy.box, &from)) || (downloads && rows_overlap(&copy.box, &to)))
         return CUDA_ERROR_INVALID_VALUE;
-    if ((uploads || downloads) && !stream_is_capturing(stream))
-        return carry_in_parts(&copy, stream, uploads ? &from : NULL, downloads ? &to : NULL);
-    CUresult result = lend_box(&copy.box);
-    return result ? result : remote_cvCopyBox(copy, stream, NULL, NULL, 0);
+    bool carries = (uploads || downloads) && !stream_is_capturing(stream);
+    CUresult result = lend_box(&copy.box, !carries);
+    if (result)
+        return result;
+    return carries ? carry_in_parts(&copy, stream, uploads ? &from : NULL, downloads ? &to : NULL)
+                   : remote_cvCopyBox(copy, stream, NULL, NULL, 0);
 }
 
 static CUresult copy_2d(enum copy_kind kind, bool async, const CUDA_MEMCPY2D *box, CUstream stream)

@@ -113,10 +113,13 @@ static CUresult copy_pageable(struct linear_copy copy, CUstream stream, bool upl
                               bool device_is_usable)
 {
     // Staging waits on events, which another thread's capture may forbid.
-    if (copy.size <= SMALL_COPY_BYTES || !device_is_usable || open_captures ||
-        !stream_is_current(stream))
-        return carry_in_messages(copy, stream, uploads);
-    return uploads ? stage_upload(copy, stream) : stage_download(copy, stream);
+    if (copy.size > SMALL_COPY_BYTES && device_is_usable && !open_captures &&
+        stream_is_current(stream)) {
+        CUresult result = uploads ? stage_upload(copy, stream) : stage_download(copy, stream);
+        if (result != CUDA_ERROR_OUT_OF_MEMORY)
+            return result;
+    }
+    return carry_in_messages(copy, stream, uploads);
 }
 
 // As natively, this is synchronous whichever call asked for it.

@@ -16,5 +16,6 @@ bool can_defer_copy(const struct linear_copy *copy, const void *upload, const vo
 
 CUresult copy_box(struct box_copy copy, CUstream stream);
 
-// Makes the host sides of a box usable by a graph.
-CUresult lend_box(const CUDA_MEMCPY3D_PEER *box);
+// Makes the registered sides of a box, and perhaps the pageable ones, usable by the worker, and
+// gives them the worker's addresses.
+CUresult lend_box(CUDA_MEMCPY3D_PEER *box, bool pageable_too);

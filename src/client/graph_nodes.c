@@ -8,12 +8,6 @@
 
 #define NODE_SLOT 0
 
-static void refuse_on(struct call *call, CUresult result)
-{
-    if (result)
-        call->refusal = result;
-}
-
 void put_kernel_node_v1(struct call *call, const CUDA_KERNEL_NODE_PARAMS_v1 *node)
 {
     put_blob(&call->message, node, sizeof *node);
@@ -29,17 +23,18 @@ void put_kernel_node(struct call *call, const CUDA_KERNEL_NODE_PARAMS *node)
                              node->kernelParams, node->extra);
 }
 
-static void lend_for(struct call *call, const CUDA_MEMCPY3D *copy)
+static CUDA_MEMCPY3D lent(struct call *call, const CUDA_MEMCPY3D *copy)
 {
+    CUDA_MEMCPY3D_PEER box = {COPY_3D_FIELDS(copy)};
     if (connection_started())
-        refuse_on(call, lend_box(&(CUDA_MEMCPY3D_PEER){COPY_3D_FIELDS(copy)}));
+        call->refusal = lend_box(&box, true);
+    return (CUDA_MEMCPY3D){COPY_3D_FIELDS(&box)};
 }
 
 void put_copy_node(struct call *call, const CUDA_MEMCPY3D *node)
 {
-    put_blob(&call->message, node, sizeof *node);
-    if (node)
-        lend_for(call, node);
+    CUDA_MEMCPY3D sent = node ? lent(call, node) : (CUDA_MEMCPY3D){0};
+    put_blob(&call->message, node ? &sent : NULL, sizeof sent);
 }
 
 // The worker puts its own function in place of the program's, and passes this number to it.
@@ -102,15 +97,14 @@ void put_any_node(struct call *call, const CUgraphNodeParams *node)
     CUgraphNodeParams sent = *node;
     if (node->type == CU_GRAPH_NODE_TYPE_HOST)
         sent.host.userData = number_for(call, node->host.fn, node->host.userData);
+    if (node->type == CU_GRAPH_NODE_TYPE_MEMCPY)
+        sent.memcpy.copyParams = lent(call, &node->memcpy.copyParams);
     put_blob(&call->message, &sent, sizeof sent);
     switch (node->type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
         put_kernel_arguments(call,
                              node->kernel.func ? node->kernel.func : (CUfunction)node->kernel.kern,
                              node->kernel.kernelParams, node->kernel.extra);
-        break;
-    case CU_GRAPH_NODE_TYPE_MEMCPY:
-        lend_for(call, &node->memcpy.copyParams);
         break;
     case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
         put_grants(call, node->alloc.accessDescs, node->alloc.accessDescCount);

@@ -89,7 +89,9 @@ CUresult client_cuMemHostRegister_v2(void *start, size_t size, unsigned flags)
         mirror_remove_registered(registration.span.start);
         return result;
     }
-    if (flags & CU_MEMHOSTREGISTER_DEVICEMAP || is_strict())
+    // Calls are searched for the program's addresses only, so a range that has another is exposed.
+    if (flags & CU_MEMHOSTREGISTER_DEVICEMAP || is_strict() ||
+        registration.device_start != registration.span.start)
         result = mirrors_expose(registration.span);
     if (result || !allocation_add(registration)) {
         context_unregister_host(registration.context, registration.device_start);

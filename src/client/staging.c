@@ -6,9 +6,11 @@
 #include "client/crew.h"
 #include "client/pinned.h"
 #include "client/stats.h"
+#include "client/streams.h"
 
 #define SLOTS 4
 #define SLOT_BYTES (4 * MIB)
+#define STAGING_LIMIT 16
 #define SMALLEST_PIECE (128 * KIB)
 
 // One transfer at a time uses it; a context has as many as it has had transfers at once.
@@ -17,10 +19,12 @@ struct staging {
     char *memory;
     CUevent released[SLOTS]; // recorded after the GPU's copy of each slot
     size_t turn;
+    uint64_t user; // the stream of its last transfer
 };
 
 void staging_drop_all(struct context *context)
 {
+    context->staging_count = 0;
     while (context->idle_staging) {
         struct staging *staging = context->idle_staging;
         context->idle_staging = staging->next;
@@ -28,16 +32,52 @@ void staging_drop_all(struct context *context)
     }
 }
 
-static CUresult borrow(struct staging **borrowed)
+// The one that this stream used last, or else any that no other stream still reads.
+static struct staging *take_idle(struct context *context, uint64_t user)
+{
+    struct staging *passed_over = NULL;
+    struct staging *staging;
+    state_lock();
+    for (;;) {
+        struct staging **link = &context->idle_staging;
+        while (*link && (*link)->user != user)
+            link = &(*link)->next;
+        if (!*link)
+            link = &context->idle_staging;
+        if (!(staging = *link))
+            break;
+        *link = staging->next;
+        state_unlock();
+        bool ready = staging->user == user ||
+                     client_cuEventQuery(staging->released[(staging->turn - 1) % SLOTS]) !=
+                         CUDA_ERROR_NOT_READY;
+        state_lock();
+        if (ready)
+            break;
+        staging->next = passed_over;
+        passed_over = staging;
+    }
+    while (passed_over) {
+        struct staging *next = passed_over->next;
+        passed_over->next = context->idle_staging;
+        context->idle_staging = passed_over;
+        passed_over = next;
+    }
+    state_unlock();
+    return staging;
+}
+
+static CUresult borrow(struct staging **borrowed, CUstream stream)
 {
     struct context *context = this_thread.context;
-    state_lock();
-    struct staging *staging = context->idle_staging;
-    if (staging)
-        context->idle_staging = staging->next;
-    state_unlock();
+    uint64_t user = stream_is_per_thread(stream) ? (uintptr_t)&this_thread : (uintptr_t)stream;
+    struct staging *staging = take_idle(context, user);
     CUresult result = CUDA_SUCCESS;
     if (!staging) {
+        if (++context->staging_count > STAGING_LIMIT) {
+            context->staging_count--;
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        }
         staging = calloc(1, sizeof *staging);
         result = staging ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
         for (int i = 0; !result && i < SLOTS; i++)
@@ -45,11 +85,13 @@ static CUresult borrow(struct staging **borrowed)
         if (!result)
             result = pinned_allocate((void **)&staging->memory, SLOTS * SLOT_BYTES, KIND_PINNED, 0);
     }
-    if (result)
+    if (result) {
         free(staging);
-    else
-        *borrowed = staging;
-    return result;
+        return result;
+    }
+    staging->user = user;
+    *borrowed = staging;
+    return CUDA_SUCCESS;
 }
 
 static CUresult give_back(struct staging *staging, size_t bytes, CUresult result)
@@ -88,7 +130,7 @@ static CUresult queue_piece(struct staging *staging, struct linear_copy piece, C
 CUresult stage_upload(struct linear_copy copy, CUstream stream)
 {
     struct staging *staging;
-    CUresult result = borrow(&staging);
+    CUresult result = borrow(&staging, stream);
     if (result)
         return result;
     size_t step = piece_size(copy.size);
@@ -111,11 +153,9 @@ CUresult stage_upload(struct linear_copy copy, CUstream stream)
 CUresult stage_download(struct linear_copy copy, CUstream stream)
 {
     struct staging *staging;
-    CUresult result = borrow(&staging);
+    CUresult result = borrow(&staging, stream);
     if (result)
         return result;
-    for (size_t i = 0; !result && i < SLOTS; i++) // an upload on another stream may still use them
-        result = await_slot(staging, i);
     size_t step = piece_size(copy.size);
     size_t queued = 0;
     for (size_t at = 0, turn = staging->turn; !result && at < copy.size; at += step, turn++) {

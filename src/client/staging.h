@@ -4,7 +4,8 @@
 #include "client/state.h"
 #include "wire/private_calls.h"
 
-// The device range must be valid and the stream must belong to the current context.
+// The device range must be valid and the stream must belong to the current context. With no buffer
+// to be had, these copy nothing and return CUDA_ERROR_OUT_OF_MEMORY.
 CUresult stage_upload(struct linear_copy copy, CUstream stream);
 CUresult stage_download(struct linear_copy copy, CUstream stream);
 

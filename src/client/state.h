@@ -52,6 +52,7 @@ struct context {
     struct stream legacy;
     struct event_pool event_pools[EVENT_POOLS];
     struct staging *idle_staging;
+    _Atomic unsigned staging_count;
     struct pointer_answers *common_answers[3]; // for plain, pinned and managed memory
 };
 

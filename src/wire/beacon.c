@@ -26,7 +26,7 @@ bool spinning_pays(void)
 
 void beacon_wake(struct beacon *beacon)
 {
-    atomic_store(&beacon->asleep, 0);
+    atomic_fetch_add(&beacon->asleep, 1);
     syscall(SYS_futex, &beacon->asleep, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
@@ -95,11 +95,11 @@ bool beacon_await(struct beacon *beacon, uint64_t wanted, const struct patience 
         return true;
     const struct timespec interval = {.tv_nsec = PEER_CHECK_NS};
     for (;;) {
-        atomic_store(&beacon->asleep, 1);
+        uint32_t asleep = atomic_fetch_or(&beacon->asleep, 1) | 1;
         if (atomic_load(&beacon->value) >= wanted)
             return true;
-        syscall(SYS_futex, &beacon->asleep, FUTEX_WAIT, 1, patience->peer_gone ? &interval : NULL,
-                NULL, 0);
+        syscall(SYS_futex, &beacon->asleep, FUTEX_WAIT, asleep,
+                patience->peer_gone ? &interval : NULL, NULL, 0);
         if (beacon_read(beacon) >= wanted)
             return true;
         if (patience->peer_gone && patience->peer_gone())

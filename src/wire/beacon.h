@@ -10,7 +10,9 @@
 // Both pairs are sequentially consistent, so one of them sees the other and no wake-up is lost.
 struct beacon {
     alignas(CACHE_LINE) _Atomic uint64_t value;
-    _Atomic uint32_t asleep; // the futex word
+    // The futex word. It is odd while anyone sleeps, and each wake-up adds one, so a waiter that
+    // was about to sleep never finds the value it left there again.
+    _Atomic uint32_t asleep;
 };
 
 struct patience {
@@ -28,7 +30,7 @@ static inline uint64_t beacon_read(const struct beacon *beacon)
 static inline void beacon_raise(struct beacon *beacon, uint64_t value)
 {
     atomic_exchange(&beacon->value, value);
-    if (atomic_load(&beacon->asleep))
+    if (atomic_load(&beacon->asleep) & 1)
         beacon_wake(beacon);
 }
 

@@ -4,7 +4,7 @@
 #include "base/numbers.h"
 
 #define TIB ((uint64_t)1 << 40)
-#define WINDOW_COUNT 3
+#define WINDOW_COUNT 4
 #define USER_ADDRESS_LIMIT (128 * TIB)
 
 // The driver asks for addresses from 8 GiB up for pools and large reservations.
@@ -13,6 +13,11 @@
 // Everything else that the worker maps lands in one window: the first that the client can hold.
 static inline struct span layout_window(unsigned number)
 {
-    static const uint64_t starts[WINDOW_COUNT] = {56 * TIB, 68 * TIB, 32 * TIB};
-    return (struct span){starts[number], 8 * TIB};
+    static const struct span windows[WINDOW_COUNT] = {
+        {56 * TIB, 8 * TIB},
+        {68 * TIB, 8 * TIB},
+        {32 * TIB, 8 * TIB},
+        {85 * TIB, 320 * GIB}, // ThreadSanitizer leaves a program only this, just below its code
+    };
+    return windows[number];
 }
