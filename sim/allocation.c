@@ -48,7 +48,7 @@ static void finish_allocation(void *object)
     struct allocation *allocation = object;
     uint64_t size = round_up(allocation->span.size, PAGE_BYTES);
     range_index_remove(&by_address, &allocation->span);
-    if (allocation->kind == MEMORY_REGISTERED)
+    if (allocation->kind == MEMORY_REGISTERED || allocation->kind == MEMORY_MAPPED)
         return;
     munmap((void *)allocation->span.start, size);
     if (allocation->kind != MEMORY_IMPORTED)
@@ -64,7 +64,7 @@ struct object_kind allocation_kind = {.size = sizeof(struct allocation),
 struct allocation *allocation_list(enum memory_kind kind, struct span span, CUcontext context,
                                    void *owner)
 {
-    if (range_index_first(&by_address, span.start, span.start + span.size))
+    if (allocation_first(span))
         return NULL;
     struct allocation *allocation = object_new(&allocation_kind, owner);
     allocation->span = span;
@@ -106,16 +106,33 @@ CUresult allocation_create(struct allocation **created, enum memory_kind kind, s
     return CUDA_SUCCESS;
 }
 
+static struct allocation *owner_of(struct span *span)
+{
+    return span ? (struct allocation *)((char *)span - offsetof(struct allocation, span)) : NULL;
+}
+
 struct allocation *allocation_at(uint64_t address)
 {
-    char *span = (char *)range_index_find(&by_address, address);
-    return span ? (struct allocation *)(span - offsetof(struct allocation, span)) : NULL;
+    return owner_of(range_index_find(&by_address, address));
+}
+
+struct allocation *allocation_first(struct span span)
+{
+    return owner_of(range_index_first(&by_address, span.start, span.start + span.size));
 }
 
 struct allocation *allocation_holding(uint64_t address, uint64_t size)
 {
     struct allocation *found = allocation_at(address);
-    return found && size <= found->span.start + found->span.size - address ? found : NULL;
+    for (const struct allocation *at = found; at;) {
+        uint64_t end = at->span.start + at->span.size;
+        if (at->kind == MEMORY_MAPPED ? !at->accessors : at != found)
+            break;
+        if (size <= end - address)
+            return found;
+        at = at->kind == MEMORY_MAPPED ? allocation_at(end) : NULL;
+    }
+    return NULL;
 }
 
 CUresult allocation_free(struct allocation *allocation)
@@ -140,6 +157,8 @@ bool kernel_can_reach(CUcontext context, uint64_t address, uint64_t size)
     for (uint64_t end = address + size; address < end;) {
         const struct allocation *found = allocation_at(address);
         if (!found)
+            return false;
+        if (found->kind == MEMORY_MAPPED && !(found->accessors & 1U << context->device))
             return false;
         CUdevice device = found->context->device;
         if (found->kind == MEMORY_DEVICE && device != context->device &&

@@ -9,6 +9,7 @@ enum memory_kind {
     MEMORY_POOLED,
     MEMORY_VARIABLE,
     MEMORY_IMPORTED,
+    MEMORY_MAPPED, // with cuMemMap
     MEMORY_MANAGED,
     MEMORY_PINNED,
     MEMORY_REGISTERED
@@ -25,11 +26,13 @@ struct allocation {
     int exporter;          // a process id
     unsigned opens;
     CUmemoryPool pool;
+    struct physical_memory *mapped;
+    unsigned accessors; // a bit for each device that may use mapped memory
 };
 
 extern struct object_kind allocation_kind;
 
-// Maps new memory of any kind but the imported and registered ones.
+// Maps new memory of any kind but the imported, mapped and registered ones.
 CUresult allocation_create(struct allocation **created, enum memory_kind kind, size_t size,
                            CUcontext context, void *owner);
 
@@ -39,7 +42,10 @@ struct allocation *allocation_list(enum memory_kind kind, struct span span, CUco
 
 struct allocation *allocation_at(uint64_t address);
 
-// NULL unless one allocation holds the whole range.
+// The lowest one that overlaps the span.
+struct allocation *allocation_first(struct span span);
+
+// NULL unless one allocation, or a run of accessible mappings, holds the whole range.
 struct allocation *allocation_holding(uint64_t address, uint64_t size);
 
 // Drops an allocation once its context's queued work is done, as the real driver does.

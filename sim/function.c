@@ -2,8 +2,6 @@
 #include "device.h"
 #include "module.h"
 
-#define WARP_THREADS 32
-
 static int kernel_attribute(CUkernel kernel, CUdevice device, CUfunction_attribute which)
 {
     static const int defaults[CU_FUNC_ATTRIBUTE_MAX] = {
@@ -163,33 +161,4 @@ CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t *offset, siz
     ENTER(NEED_INIT);
     TRY(check_kernel(kernel));
     return describe_parameter(kernel, index, offset, size);
-}
-
-int function_occupancy(CUfunction function, int block_threads, size_t shared_bytes)
-{
-    int shared_limit =
-        function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
-    if (block_threads > MAX_BLOCK_THREADS || shared_bytes > (size_t)shared_limit)
-        return 0;
-    uint64_t by_threads = MAX_RESIDENT_THREADS / round_up((uint64_t)block_threads, WARP_THREADS);
-    uint64_t by_memory =
-        (MAX_SHARED_BYTES + RESERVED_SHARED_BYTES) / (shared_bytes + RESERVED_SHARED_BYTES);
-    return (int)smaller(MAX_RESIDENT_BLOCKS, smaller(by_threads, by_memory));
-}
-
-CUresult cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, CUfunction function,
-                                                              int block_threads,
-                                                              size_t shared_bytes, unsigned flags)
-{
-    ENTER(NEED_GOOD_CONTEXT);
-    TRY(function_resolve(&function, call.context));
-    REQUIRE(block_threads > 0, INVALID_VALUE);
-    return ANSWER(blocks, function_occupancy(function, block_threads, shared_bytes));
-}
-
-CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function,
-                                                     int block_threads, size_t shared_bytes)
-{
-    return cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks, function, block_threads,
-                                                                shared_bytes, CU_OCCUPANCY_DEFAULT);
 }

@@ -11,6 +11,7 @@
 struct CUgraphExec_st {
     struct object object;
     CUgraph graph;
+    cuuint64_t flags;
 };
 
 size_t node_set_count(const struct node_set *set)
@@ -285,19 +286,28 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
     REQUIRE(executable && object_is(graph, &graph_kind), INVALID_VALUE);
     *executable = object_new(&executable_kind, call.context);
     (*executable)->graph = duplicate(graph, *executable);
+    (*executable)->flags = flags;
     return CUDA_SUCCESS;
 }
 
 CUresult cuGraphInstantiateWithParams(CUgraphExec *executable, CUgraph graph,
                                       CUDA_GRAPH_INSTANTIATE_PARAMS *parameters)
 {
-    CUresult result = cuGraphInstantiateWithFlags(parameters ? executable : NULL, graph, 0);
+    CUresult result = cuGraphInstantiateWithFlags(parameters ? executable : NULL, graph,
+                                                  parameters ? parameters->flags : 0);
     if (parameters) {
         parameters->hErrNode_out = NULL;
         parameters->result_out =
             result ? CUDA_GRAPH_INSTANTIATE_ERROR : CUDA_GRAPH_INSTANTIATE_SUCCESS;
     }
     return result;
+}
+
+CUresult cuGraphExecGetFlags(CUgraphExec executable, cuuint64_t *flags)
+{
+    ENTER(NEED_INIT);
+    REQUIRE(object_is(executable, &executable_kind), INVALID_VALUE);
+    return ANSWER(flags, executable->flags & ~(cuuint64_t)CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD);
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable)

@@ -1,7 +1,9 @@
 #include "module.h"
 
 #include <elf.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "allocation.h"
 #include "base/log.h"
@@ -232,6 +234,19 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
     TRY(load(&library, image));
     library->hidden = true;
     return ANSWER(module, module_in(call.context, library));
+}
+
+CUresult cuModuleLoad(CUmodule *module, const char *path)
+{
+    FILE *file = path ? fopen(path, "re") : NULL;
+    long size = file && fseek(file, 0, SEEK_END) == 0 ? ftell(file) : -1;
+    char *image = size < 0 ? NULL : must_allocate((size_t)size + 1);
+    bool whole = image && pread(fileno(file), image, (size_t)size, 0) == size;
+    CUresult result = whole ? cuModuleLoadData(module, image) : CUDA_ERROR_FILE_NOT_FOUND;
+    if (file)
+        fclose(file);
+    free(image);
+    return result;
 }
 
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned option_count,

@@ -166,7 +166,7 @@ def test_a_limit_that_stops_pinning_is_named_with_its_value_and_remedy(build, se
     result = server.run(build.program("cases"), "pin_beyond_the_file_size_limit")
     assert result.returncode == 0, result.stderr
     (line,) = result.stderr.splitlines()
-    assert "256" in line and "ulimit -f" in line
+    assert str(256 << 20) in line and "ulimit -f" in line
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -138,6 +138,23 @@ CASE(an_unloaded_function_is_forgotten)
     }
 }
 
+CASE(a_module_is_loaded_from_a_file_of_the_programs)
+{
+    uint32_t *word = device_words(1), value = 8;
+    void *arguments[] = {&word, &value};
+    CUmodule module;
+    CUfunction function;
+    FILE *file = tmpfile();
+    EXPECT(file && fputs(KERNELS_PTX, file) >= 0 && fflush(file) == 0);
+    std::string path = "/proc/self/fd/" + std::to_string(fileno(file));
+    OK(cuModuleLoad(&module, path.c_str()));
+    fclose(file);
+    OK(cuModuleGetFunction(&function, module, "fold_word"));
+    OK(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, nullptr, arguments, nullptr));
+    EXPECT_EQ(read_word(word), value);
+    EXPECT_EQ(cuModuleLoad(&module, "/no/such/module"), CUDA_ERROR_FILE_NOT_FOUND);
+}
+
 CASE(occupancy_follows_the_kernels_attributes)
 {
     int before, after;
@@ -148,6 +165,39 @@ CASE(occupancy_follows_the_kernels_attributes)
     OK(cudaFuncGetAttributes(&attributes, fold_word));
     EXPECT(before == 0 && after > 0);
     EXPECT_EQ(attributes.maxDynamicSharedSizeBytes, 60 * KIB);
+}
+
+CASE(a_block_size_is_found_with_the_programs_own_function)
+{
+    CUfunction function;
+    int grid, block, fixed_grid, fixed_block;
+    OK(cudaGetFuncBySymbol(&function, (void *)fold_word));
+    auto constant = [](int) { return 20 * KIB; };
+    OK(cuOccupancyMaxPotentialBlockSize(&grid, &block, function, constant, 0, 300));
+    OK(cuOccupancyMaxPotentialBlockSize(&fixed_grid, &fixed_block, function, nullptr, 20 * KIB,
+                                        300));
+    EXPECT(grid == fixed_grid && block == fixed_block);
+    auto only_one_warp_fits = [](int threads) { return threads > 32 ? MIB : 0; };
+    OK(cuOccupancyMaxPotentialBlockSize(&grid, &block, function, only_one_warp_fits, 0, 0));
+    EXPECT(grid > 0 && block == 32);
+}
+
+CASE(a_cluster_must_divide_its_grid)
+{
+    int major;
+    OK(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0));
+    if (major < 9)
+        skip("the device has no clusters");
+    uint32_t *word = device_words(1), wanted = 0;
+    cudaLaunchAttribute cluster = {cudaLaunchAttributeClusterDimension};
+    cluster.val.clusterDim = {2, 1, 1};
+    for (unsigned grid : {4, 4, 6, 5, 4}) {
+        cudaLaunchConfig_t config = {dim3(grid), dim3(32), 0, nullptr, &cluster, 1};
+        EXPECT_EQ(cudaLaunchKernelEx(&config, fold_word, word, grid),
+                  grid % 2 ? cudaErrorInvalidClusterSize : cudaSuccess);
+        wanted = grid % 2 ? wanted : folded(wanted, grid);
+    }
+    EXPECT_EQ(read_word(word), wanted);
 }
 
 CASE(device_output_arrives_before_the_wait_returns)
