@@ -14,7 +14,6 @@
 #define GRANULE (2 * MIB)
 // Where the real driver puts large reservations.
 #define FIRST_RESERVATION 0x10004000000ULL
-#define RESERVATION_ATTEMPTS 1000
 
 struct physical_memory {
     struct object object;
@@ -47,6 +46,22 @@ CUresult cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocatio
     return ANSWER(granularity, GRANULE);
 }
 
+// Zero on failure.
+static uint64_t hold_anywhere(uint64_t size, uint64_t alignment)
+{
+    static uint64_t hint = FIRST_RESERVATION;
+    char *held = mmap((void *)hint, size + alignment, PROT_NONE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (held == MAP_FAILED)
+        return 0;
+    hint += size + alignment;
+    size_t before = round_up((uintptr_t)held, alignment) - (uintptr_t)held;
+    if (before)
+        munmap(held, before);
+    munmap(held + before + size, alignment - before);
+    return (uintptr_t)held + before;
+}
+
 CUresult cuMemAddressReserve(CUdeviceptr *start, size_t size, size_t alignment, CUdeviceptr hint,
                              unsigned long long flags)
 {
@@ -54,13 +69,9 @@ CUresult cuMemAddressReserve(CUdeviceptr *start, size_t size, size_t alignment, 
     REQUIRE(start && is_whole_granules(hint, size) && flags == 0, INVALID_VALUE);
     REQUIRE((alignment & (alignment - 1)) == 0, INVALID_VALUE);
     struct span span = {hint, size};
-    uint64_t next = FIRST_RESERVATION;
-    for (int attempt = 0; !span.start || !hold_addresses(span); attempt++) {
-        REQUIRE(attempt < RESERVATION_ATTEMPTS, OUT_OF_MEMORY);
-        span.start = round_up(next, larger(alignment, GRANULE));
-        const struct span *taken = range_index_first(&reservations, span.start, span.start + size);
-        next = taken ? taken->start + taken->size : span.start + size;
-    }
+    if (!hint || !hold_addresses(span))
+        span.start = hold_anywhere(size, larger(alignment, GRANULE));
+    REQUIRE(span.start, OUT_OF_MEMORY);
     struct reservation *reservation = object_new(&reservation_kind, NULL);
     reservation->span = span;
     range_index_add(&reservations, &reservation->span);

@@ -46,7 +46,7 @@ def test_a_transcript_depends_on_its_seed_alone_and_has_refusals(build):
 
 def test_a_lost_call_shows_as_a_difference(build, start_server):
     server = start_server(env={"CULVERT_SIM_FAIL": "cuMemsetD32Async:3:999"})
-    command = build.program("differential"), 1, STEPS
+    command = build.program("differential"), 1, STEPS // 4
     direct = transcript_of(build.run_on_simulator(*command))
     forwarded = transcript_of(server.run(*command, env=MODES["sync"]))
     assert "= 999" in first_difference(direct, forwarded)

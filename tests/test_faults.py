@@ -118,6 +118,13 @@ def test_a_server_names_both_protocol_versions_and_goes_on(server):
     assert gibibytes_in_use(server) == 0
 
 
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_worker_refuses_garbled_calls_and_goes_on(build, server, seed):
+    result = server.run(build.program("garbling-client"), seed)
+    assert_passes_silently(result)
+    assert int(result.stdout) > 300
+
+
 @pytest.mark.concurrent
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("activity", ["idle", "waiting", "launching", "polling"])

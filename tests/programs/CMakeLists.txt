@@ -54,4 +54,9 @@ foreach(runtime cu11/nvidia/cuda_runtime/lib/libcudart.so.11.0 cu12/nvidia/cuda_
   target_link_options(runtime-${release} PRIVATE -Wl,-rpath=${folder})
 endforeach()
 
-add_dependencies(test-programs cases-programs differential-program rust-program runtime-cu11 runtime-cu12)
+add_executable(garbling-client garbling_client.c)
+add_dependencies(garbling-client generate-cuda)
+target_link_libraries(garbling-client wire)
+
+add_dependencies(test-programs cases-programs differential-program garbling-client rust-program
+                 runtime-cu11 runtime-cu12)
