@@ -2,6 +2,7 @@
 #pragma once
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 struct random {
     uint64_t state;
@@ -29,9 +30,8 @@ static inline uint64_t random_size(struct random *random, unsigned bits)
 
 static inline void random_fill(struct random *random, void *bytes, size_t size)
 {
-    uint64_t word = 0;
-    for (size_t i = 0; i < size; i++) {
-        word = i % sizeof word ? word >> 8 : random_word(random);
-        ((uint8_t *)bytes)[i] = (uint8_t)word;
+    for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
+        uint64_t word = random_word(random);
+        memcpy((char *)bytes + at, &word, size - at < sizeof word ? size - at : sizeof word);
     }
 }

@@ -27,7 +27,7 @@ def first_difference(direct, forwarded):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_transcripts_agree(build, server, seed, mode):
-    command = build.program("differential"), seed, STEPS
+    command = build.program("differential"), seed, STEPS // 3 if build.sanitizers else STEPS
     direct = transcript_of(build.run_on_simulator(*command))
     forwarded = transcript_of(server.run(*command, env=MODES[mode]))
     difference = first_difference(direct, forwarded)

@@ -11,7 +11,8 @@ file(CONFIGURE OUTPUT all_cases.cu CONTENT "#include \"${includes}\"\n")
 
 set(compile ${NVCC} ${NVCC_OPTIONS} -arch=sm_75 -std=c++17 -O1 -c)
 add_custom_command(OUTPUT all_cases.o COMMAND ${compile} all_cases.cu
-  DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/all_cases.cu ${case_files} cases.h kernels.cuh kernels_ptx.h)
+  DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/all_cases.cu ${case_files} cases.h kernels.cuh kernels_ptx.h
+          ../random.h)
 add_custom_command(OUTPUT kernels.o COMMAND ${compile} ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu
   DEPENDS kernels.cu kernels.cuh)
 add_custom_command(OUTPUT per_thread.o

@@ -5,6 +5,7 @@
 #include <string>
 #include <thread>
 
+#include "../random.h"
 #include "cases.h"
 
 constexpr int SKIPPED = 77;
@@ -38,12 +39,8 @@ void skip(const char *reason)
 Bytes noise(size_t size, uint32_t seed)
 {
     Bytes bytes(size);
-    uint64_t state = seed;
-    for (size_t at = 0; at < size; at += sizeof state) {
-        state = state * 6364136223846793005 + 1442695040888963407;
-        uint64_t word = state ^ state >> 33;
-        memcpy(&bytes[at], &word, std::min(sizeof word, size - at));
-    }
+    struct random dice = {seed};
+    random_fill(&dice, bytes.data(), size);
     return bytes;
 }
 

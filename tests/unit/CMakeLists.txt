@@ -1,3 +1,4 @@
-add_executable(unit-tests connection.c handle_map.c lane.c log.c message.c range_index.c settings.c unit.c)
+add_executable(unit-tests beacon.c connection.c handle_map.c lane.c log.c message.c range_index.c
+               settings.c unit.c)
 target_link_libraries(unit-tests wire)
 add_dependencies(test-programs unit-tests)
