@@ -16,5 +16,6 @@ endforeach()
 
 add_subdirectory(unit EXCLUDE_FROM_ALL)
 add_subdirectory(programs EXCLUDE_FROM_ALL)
+add_subdirectory(echo EXCLUDE_FROM_ALL)
 add_subdirectory(${CMAKE_SOURCE_DIR}/examples ${CMAKE_BINARY_DIR}/examples EXCLUDE_FROM_ALL)
 add_dependencies(test-programs examples)
