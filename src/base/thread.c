@@ -1,7 +1,27 @@
 #include "base/thread.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
+#include <stdint.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+#define SHORT_SLICE_NS (300 * NS_PER_US)
+
+// The kernel's struct sched_attr, which libc lacks before 2.41.
+struct scheduling {
+    uint32_t size;
+    uint32_t policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t runtime_ns;
+    uint64_t deadline_ns;
+    uint64_t period_ns;
+};
 
 bool thread_start(const char *name, void *(*run)(void *argument), void *argument)
 {
@@ -21,4 +41,29 @@ bool thread_start(const char *name, void *(*run)(void *argument), void *argument
         pthread_detach(thread);
     }
     return started;
+}
+
+bool thread_avoid_core(int core)
+{
+    static _Thread_local int avoided = -1;
+    if (core < 0 || core >= CPU_SETSIZE || (core == avoided && core != sched_getcpu()))
+        return core == avoided;
+    cpu_set_t cores;
+    if (sched_getaffinity(getpid(), sizeof cores, &cores) != 0)
+        return false;
+    CPU_CLR(core, &cores);
+    bool done = CPU_COUNT(&cores) && sched_setaffinity(0, sizeof cores, &cores) == 0;
+    if (done)
+        avoided = core;
+    return done;
+}
+
+void thread_wake_promptly(void)
+{
+    struct scheduling scheduling = {0};
+    if (syscall(SYS_sched_getattr, 0, &scheduling, sizeof scheduling, 0) != 0 ||
+        scheduling.policy != SCHED_OTHER)
+        return;
+    scheduling.runtime_ns = SHORT_SLICE_NS;
+    syscall(SYS_sched_setattr, 0, &scheduling, 0);
 }

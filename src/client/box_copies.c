@@ -38,10 +38,15 @@ static size_t packed_size(const CUDA_MEMCPY3D_PEER *box)
     return times(times(box->WidthInBytes, box->Height), box->Depth);
 }
 
-static bool rows_overlap(const CUDA_MEMCPY3D_PEER *box, const struct rows *rows)
+// The driver sees only packed rows, so it cannot make this check.
+static bool exceeds_pitch(const CUDA_MEMCPY3D_PEER *box, bool source)
 {
-    return (box->Height > 1 && rows->pitch < box->WidthInBytes) ||
-           (box->Depth > 1 && rows->slice_pitch < rows->pitch * box->Height);
+    size_t pitch = source ? box->srcPitch : box->dstPitch;
+    size_t height = source ? box->srcHeight : box->dstHeight;
+    size_t right = (source ? box->srcXInBytes : box->dstXInBytes) + box->WidthInBytes;
+    size_t bottom = (source ? box->srcY : box->dstY) + box->Height;
+    return ((box->Height > 1 || box->Depth > 1) && pitch && pitch < right) ||
+           (box->Depth > 1 && height && height < bottom);
 }
 
 static bool rows_are_packed(const CUDA_MEMCPY3D_PEER *box, const struct rows *rows)
@@ -147,7 +152,8 @@ CUresult copy_box(struct box_copy copy, CUstream stream)
     struct rows to = rows_of(&copy.box, false);
     bool uploads = is_pageable(from.base);
     bool downloads = is_pageable(to.base);
-    if ((uploads && rows_overlap(&copy.box, &from)) || (downloads && rows_overlap(&copy.box, &to)))
+    if ((uploads && exceeds_pitch(&copy.box, true)) ||
+        (downloads && exceeds_pitch(&copy.box, false)))
         return CUDA_ERROR_INVALID_VALUE;
     bool carries = (uploads || downloads) && !stream_is_capturing(stream);
     CUresult result = lend_box(&copy.box, !carries);

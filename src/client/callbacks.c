@@ -20,13 +20,12 @@ struct callback {
     uint64_t kind;
     void *function;
     void *data;
-    void *handle; // the stream, or the registration
 };
 
 static struct handle_map callbacks;
 static struct lane_end lane;
 
-static void run(const struct callback *callback, const uint64_t arguments[2], char *text)
+static void run(const struct callback *callback, const uint64_t arguments[3], char *text)
 {
     CUasyncNotificationInfo notice = {(CUasyncNotificationType)arguments[0], {{arguments[1]}}};
     switch (callback->kind) {
@@ -42,7 +41,8 @@ static void run(const struct callback *callback, const uint64_t arguments[2], ch
                                              text ? smaller(arguments[1], strlen(text) + 1) : 0);
         break;
     default:
-        ((CUasyncCallback)callback->function)(&notice, callback->data, callback->handle);
+        ((CUasyncCallback)callback->function)(&notice, callback->data,
+                                              (CUasyncCallbackHandle)arguments[2]);
     }
 }
 
@@ -62,6 +62,7 @@ static void *serve_callbacks(void *unused)
 {
     (void)unused;
     this_thread.in_callback = true;
+    thread_wake_promptly();
     struct message message;
     message_init(&message);
     while (lane_receive(&lane, &message, sizeof(struct request_header))) {
@@ -128,7 +129,7 @@ static CUresult why_no_number(const void *function)
 
 static uint64_t enrol(enum callback_kind kind, void *function, void *data, bool lasting)
 {
-    return function ? number_for((struct callback){kind, function, data, NULL}, lasting) : 0;
+    return function ? number_for((struct callback){kind, function, data}, lasting) : 0;
 }
 
 static CUresult withdraw_on_failure(uint64_t number, CUresult result)
@@ -189,12 +190,5 @@ CUresult client_cuDeviceRegisterAsyncNotification(CUdevice device, CUasyncCallba
                                                   void *data, CUasyncCallbackHandle *handle)
 {
     uint64_t number = enrol(DEVICE_NOTIFICATION, function, data, true);
-    CUresult result =
-        number ? remote_cvWatchDevice(device, number, handle) : why_no_number(function);
-    if (!result) {
-        state_lock();
-        ((struct callback *)handle_map_get(&callbacks, number))->handle = *handle;
-        state_unlock();
-    }
-    return result;
+    return number ? remote_cvWatchDevice(device, number, handle) : why_no_number(function);
 }

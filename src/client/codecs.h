@@ -5,6 +5,7 @@
 
 void put_context_parameters(struct call *call, const CUctxCreateParams *parameters);
 
+CUresult jit_options_check(unsigned count, const CUjit_option *options, void *const *values);
 void put_jit_values(struct call *call, void **values, unsigned count, const CUjit_option *options);
 void got_jit_values(struct call *call, void **values, unsigned count, const CUjit_option *options);
 

@@ -370,6 +370,16 @@ CUresult client_cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources,
     return CUDA_SUCCESS;
 }
 
+CUresult client_cuGreenCtxStreamCreate(CUstream *stream, CUgreenCtx green, unsigned flags,
+                                       int priority)
+{
+    state_lock();
+    struct context *context = handle_map_get(&green_contexts, (uintptr_t)green);
+    state_unlock();
+    return stream_track(remote_cuGreenCtxStreamCreate(stream, green, flags, priority), stream,
+                        flags, context);
+}
+
 // Its memory and modules belong to the primary context, and stay.
 CUresult client_cuGreenCtxDestroy(CUgreenCtx green)
 {

@@ -1,7 +1,9 @@
 #include "client/crew.h"
 
+#include <emmintrin.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/mman.h>
 
 #include "base/clock.h"
 #include "base/cores.h"
@@ -10,29 +12,73 @@
 
 #define HELPER_LIMIT 7
 #define SHARE_BYTES (128 * KIB)
-#define SMALLEST_SHARED_JOB (4 * SHARE_BYTES)
+#define PREFETCH_BYTES (2 * KIB)
+#define STREAMED_BYTES (512 * KIB)
+#define FEWEST_SHARES 4
 #define HELPER_SPIN_NS (300 * NS_PER_US) // enough to bridge two pieces of one transfer
+
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 // since Linux 6.1
+#endif
+
+struct task {
+    void (*work)(char *to, const char *from, size_t size);
+    char *to;
+    const char *from;
+    size_t size;
+    size_t share;
+};
 
 // One job at a time. Its fields are read only after a share is claimed, and do not change until
 // every share is finished.
 static struct {
-    char *to;
-    const char *from; // null to touch
-    size_t size;
+    struct task task;
     alignas(CACHE_LINE) _Atomic size_t unclaimed;
     alignas(CACHE_LINE) _Atomic size_t unfinished;
 } job;
 
 static pthread_mutex_t in_use = PTHREAD_MUTEX_INITIALIZER;
 static struct beacon jobs_posted;
-static struct patience helper_patience;
+static struct patience helper_patience = {.gives_way = true};
 
-static void work_on(char *to, const char *from, size_t size)
+static void copy(char *to, const char *from, size_t size)
 {
-    if (from)
-        memcpy(to, from, size);
-    for (size_t at = 0; !from && at < size; at += PAGE_BYTES)
-        ((volatile char *)to)[at] = 0;
+    memcpy(to, from, size);
+}
+
+static void stream(char *to, const char *from, size_t size)
+{
+    size_t at = smaller(size, -(uintptr_t)to % CACHE_LINE);
+    memcpy(to, from, at);
+    for (; size - at >= CACHE_LINE; at += CACHE_LINE) {
+        __builtin_prefetch(from + at + PREFETCH_BYTES, 0, 1);
+        for (size_t i = at; i < at + CACHE_LINE; i += sizeof(__m128i))
+            _mm_stream_si128((__m128i *)(to + i), _mm_loadu_si128((const __m128i *)(from + i)));
+    }
+    memcpy(to + at, from + at, size - at);
+    _mm_sfence();
+}
+
+// Collapsing works even where shared memory gets no huge pages by default, once one page is there.
+static void populate(char *pages, const char *unused, size_t size)
+{
+    (void)unused;
+    *(volatile char *)pages = 0;
+    if (size == HUGE_PAGE_BYTES && madvise(pages, size, MADV_COLLAPSE) == 0)
+        return;
+    for (size_t at = 0; at < size; at += PAGE_BYTES)
+        ((volatile char *)pages)[at] = 0;
+}
+
+static size_t share_count(const struct task *task)
+{
+    return (task->size + task->share - 1) / task->share;
+}
+
+static void do_share(const struct task *task, size_t number)
+{
+    size_t at = number * task->share;
+    task->work(task->to + at, task->from + at, smaller(task->share, task->size - at));
 }
 
 static void take_shares(void)
@@ -40,8 +86,7 @@ static void take_shares(void)
     for (size_t left = job.unclaimed; left;) {
         if (!atomic_compare_exchange_weak(&job.unclaimed, &left, left - 1))
             continue;
-        size_t at = (job.size - 1) / SHARE_BYTES * SHARE_BYTES - (left - 1) * SHARE_BYTES;
-        work_on(job.to + at, job.from ? job.from + at : NULL, smaller(SHARE_BYTES, job.size - at));
+        do_share(&job.task, share_count(&job.task) - left);
         job.unfinished--;
         left = job.unclaimed;
     }
@@ -65,18 +110,18 @@ static void hire(void)
         thread_start("culvert-copy", help, NULL);
 }
 
-static void share_out(char *to, const char *from, size_t size)
+static void share_out(struct task task)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (size < SMALLEST_SHARED_JOB || pthread_mutex_trylock(&in_use) != 0) {
-        work_on(to, from, size);
+    size_t count = share_count(&task);
+    if (count < FEWEST_SHARES || pthread_mutex_trylock(&in_use) != 0) {
+        for (size_t number = 0; number < count; number++)
+            do_share(&task, number);
         return;
     }
     pthread_once(&once, hire);
-    job.to = to;
-    job.from = from;
-    job.size = size;
-    job.unclaimed = job.unfinished = (size + SHARE_BYTES - 1) / SHARE_BYTES;
+    job.task = task;
+    job.unclaimed = job.unfinished = count;
     beacon_raise(&jobs_posted, beacon_read(&jobs_posted) + 1);
     take_shares();
     while (job.unfinished)
@@ -86,10 +131,15 @@ static void share_out(char *to, const char *from, size_t size)
 
 void crew_copy(void *to, const void *from, size_t size)
 {
-    share_out(to, from, size);
+    share_out((struct task){copy, to, from, size, SHARE_BYTES});
 }
 
-void crew_touch(void *pages, size_t size)
+void crew_stream(void *to, const void *from, size_t size)
 {
-    share_out(pages, NULL, size);
+    share_out((struct task){size < STREAMED_BYTES ? copy : stream, to, from, size, SHARE_BYTES});
+}
+
+void crew_populate(void *pages, size_t size)
+{
+    share_out((struct task){populate, pages, pages, size, HUGE_PAGE_BYTES});
 }

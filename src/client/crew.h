@@ -1,8 +1,13 @@
 // Threads that share out work on large ranges of memory. One core cannot keep up with the bus.
 #pragma once
-#include <stddef.h>
+#include "base/numbers.h"
+
+#define HUGE_PAGE_BYTES (2 * MIB)
 
 void crew_copy(void *to, const void *from, size_t size);
 
-// Writes a zero to each page of new memory.
-void crew_touch(void *pages, size_t size);
+// The same for bytes that the GPU reads next. It reads memory twice as fast as the CPU's caches.
+void crew_stream(void *to, const void *from, size_t size);
+
+// Gives new shared memory its pages: huge ones where they fit and the kernel can.
+void crew_populate(void *pages, size_t size);

@@ -17,11 +17,19 @@ static struct handle_map links;
 
 void put_jit_values(struct call *call, void **values, unsigned count, const CUjit_option *options)
 {
+    call->refusal = jit_options_check(count, options, values);
     put_blob(&call->message, values, count * sizeof *values);
-    for (unsigned i = 0; values && options && i < count; i++)
+}
+
+CUresult jit_options_check(unsigned count, const CUjit_option *options, void *const *values)
+{
+    if (count && (!options || !values))
+        return CUDA_ERROR_INVALID_VALUE;
+    for (unsigned i = 0; i < count; i++)
         if (jit_option_is_list(options[i]) && values[i])
-            call->refusal = REFUSE("a JIT option that lists symbols",
-                                   "its names and host addresses do not reach the worker");
+            return REFUSE("a JIT option that lists symbols",
+                          "its names and host addresses do not reach the worker");
+    return CUDA_SUCCESS;
 }
 
 // An option that keeps its value is not written: the array may be constant.

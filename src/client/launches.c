@@ -135,6 +135,19 @@ static void return_device_nodes(struct call *call, const CUlaunchConfig *config)
             config->attrs[i].value = got[i].value;
 }
 
+// The event that the launch records, whose earlier uses it must follow.
+static CUevent event_of(const CUlaunchConfig *config)
+{
+    for (unsigned i = 0; config->attrs && i < config->numAttrs; i++) {
+        const CUlaunchAttribute *attribute = &config->attrs[i];
+        if (attribute->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT)
+            return attribute->value.programmaticEvent.event;
+        if (attribute->id == CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT)
+            return attribute->value.launchCompletionEvent.event;
+    }
+    return NULL;
+}
+
 static struct memo_key key_of(const struct shape *shape, enum call_number number,
                               const struct function *function)
 {
@@ -151,6 +164,7 @@ static CUresult launch(enum call_number number, CUfunction handle, const CUlaunc
     struct call call;
     call_begin(&call, number);
     call.stream = config->hStream;
+    call.event = event_of(config);
     put_word(&call.message, (uintptr_t)handle);
     put_launch_config(&call, config);
 

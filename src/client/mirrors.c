@@ -212,7 +212,7 @@ static void finish_transfer(struct transfer *transfer, bool moves_bytes)
         if (moves_bytes && transfer->to_program)
             crew_copy((void *)span.start, shadow, span.size);
         else if (moves_bytes)
-            crew_copy(shadow, (void *)span.start, span.size);
+            crew_stream(shadow, (void *)span.start, span.size);
     }
     pthread_mutex_unlock(&exchange_lock);
     free(transfer);

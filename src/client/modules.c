@@ -1,3 +1,4 @@
+#include "client/codecs.h"
 #include "client/functions.h"
 #include "client/images.h"
 #include "client/shadows.h"
@@ -6,7 +7,9 @@ CUresult client_cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned
                                    CUjit_option *options, void **values)
 {
     struct sent_image sent;
-    CUresult result = image_send(image, &sent);
+    CUresult result = jit_options_check(count, options, values);
+    if (!result)
+        result = image_send(image, &sent);
     return result ? result
                   : remote_cvLoadModule(module, sent.facts, sent.parts, count, options, values);
 }
@@ -53,6 +56,8 @@ CUresult client_cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_o
     struct sent_image sent;
     CUresult result = check_library_options(options, values, count);
     if (!result)
+        result = jit_options_check(jit_count, jit_options, jit_values);
+    if (!result)
         result = image_send(image, &sent);
     return result ? result
                   : remote_cvLoadLibrary(library, sent.facts, sent.parts, jit_count, jit_options,
@@ -66,6 +71,8 @@ CUresult client_cuLibraryLoadFromFile(CUlibrary *library, const char *path,
 {
     struct sent_image sent;
     CUresult result = check_library_options(options, values, count);
+    if (!result)
+        result = jit_options_check(jit_count, jit_options, jit_values);
     if (!result)
         result = image_send_file(path, &sent);
     return result ? result

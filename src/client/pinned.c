@@ -34,12 +34,30 @@ struct chunk {
 static struct handle_map chunks;
 static struct chunk *roomy_slabs;
 
+// At a multiple of the huge page size, since a huge page can be mapped nowhere else.
+static void *map_aligned(int file, size_t size)
+{
+    size_t slack = size < HUGE_PAGE_BYTES ? 0 : HUGE_PAGE_BYTES - PAGE_BYTES;
+    char *room = mmap(NULL, size + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED)
+        return room;
+    size_t lead = slack ? -(uintptr_t)room % HUGE_PAGE_BYTES : 0;
+    void *pages = mmap(room + lead, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0);
+    if (pages == MAP_FAILED)
+        lead = slack + size;
+    if (lead)
+        munmap(room, lead);
+    if (lead < slack)
+        munmap(room + lead + size, slack - lead);
+    return pages;
+}
+
 // Where the worker has something of its own, this process holds the addresses and tries lower.
 static CUresult map_on_both_sides(int file, struct span *span)
 {
     CUresult result = CUDA_ERROR_ALREADY_MAPPED;
     for (int try = 0; try < PLACEMENT_TRIES && result == CUDA_ERROR_ALREADY_MAPPED; try++) {
-        void *pages = mmap(NULL, span->size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+        void *pages = map_aligned(file, span->size);
         if (pages == MAP_FAILED) {
             explain_shared_memory_failure(span->size);
             return CUDA_ERROR_OUT_OF_MEMORY;
@@ -75,7 +93,7 @@ static CUresult pin_pages(struct span *span)
     close(file);
     if (result)
         return result;
-    crew_touch((void *)span->start, span->size); // so the pages count against this process
+    crew_populate((void *)span->start, span->size); // so the pages count against this process
     result =
         remote_cuMemHostRegister_v2((void *)span->start, span->size,
                                     CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);

@@ -118,7 +118,10 @@ static CUresult ask_driver(CUdeviceptr pointer, unsigned attribute, bool in_a_li
     if (attribute < ATTRIBUTE_LIMIT && may_shortcut() && (!context || context->usable)) {
         state_lock();
         struct allocation *now = allocation_find(pointer);
-        if (now ? now->serial == found.serial : plain)
+        // What another context may do with device memory changes with peer and pool access.
+        if (now ? now->serial == found.serial &&
+                      (kind_is_host(now->kind) || (context && now->context == context))
+                : plain)
             remember(now, in_a_list, answer);
         state_unlock();
     }

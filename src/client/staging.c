@@ -70,7 +70,7 @@ static struct staging *take_idle(struct context *context, uint64_t user)
 static CUresult borrow(struct staging **borrowed, CUstream stream)
 {
     struct context *context = this_thread.context;
-    uint64_t user = stream_is_per_thread(stream) ? (uintptr_t)&this_thread : (uintptr_t)stream;
+    uint64_t user = stream_identity(stream);
     struct staging *staging = take_idle(context, user);
     CUresult result = CUDA_SUCCESS;
     if (!staging) {
@@ -141,7 +141,7 @@ CUresult stage_upload(struct linear_copy copy, CUstream stream)
         piece.from = (uintptr_t)slot;
         piece.size = smaller(step, copy.size - at);
         if (!(result = await_slot(staging, staging->turn))) {
-            crew_copy(slot, (char *)copy.from + at, piece.size);
+            crew_stream(slot, (char *)copy.from + at, piece.size);
             result = queue_piece(staging, piece, stream);
         }
     }

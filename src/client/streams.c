@@ -51,13 +51,13 @@ void streams_drop_all(struct context *context)
     handle_map_sweep(&streams, drop_if_in, context);
 }
 
-static CUresult track(CUresult result, const CUstream *handle, unsigned flags)
+CUresult stream_track(CUresult result, const CUstream *handle, unsigned flags,
+                      struct context *context)
 {
-    struct stream *stream = result ? NULL : malloc(sizeof *stream);
+    struct stream *stream = result || !context ? NULL : malloc(sizeof *stream);
     if (!stream)
         return result; // a stream without a record works too, by round trips
-    *stream = (struct stream){.context = this_thread.context,
-                              .blocking = !(flags & CU_STREAM_NON_BLOCKING)};
+    *stream = (struct stream){.context = context, .blocking = !(flags & CU_STREAM_NON_BLOCKING)};
     state_lock();
     free(handle_map_take(&streams, (uintptr_t)*handle));
     if (!handle_map_put(&streams, (uintptr_t)*handle, stream))
@@ -68,12 +68,13 @@ static CUresult track(CUresult result, const CUstream *handle, unsigned flags)
 
 CUresult client_cuStreamCreate(CUstream *handle, unsigned flags)
 {
-    return track(remote_cuStreamCreate(handle, flags), handle, flags);
+    return stream_track(remote_cuStreamCreate(handle, flags), handle, flags, this_thread.context);
 }
 
 CUresult client_cuStreamCreateWithPriority(CUstream *handle, unsigned flags, int priority)
 {
-    return track(remote_cuStreamCreateWithPriority(handle, flags, priority), handle, flags);
+    return stream_track(remote_cuStreamCreateWithPriority(handle, flags, priority), handle, flags,
+                        this_thread.context);
 }
 
 CUresult client_cuStreamDestroy_v2(CUstream handle)
@@ -194,7 +195,9 @@ CUresult client_cuStreamEndCapture(CUstream handle, CUgraph *graph)
     state_lock();
     struct stream *stream = stream_find(handle);
     end_capture(stream);
-    open_captures -= !stream && !result;
+    open_captures -= !stream && open_captures &&
+                     (!result || result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ||
+                      result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
     state_unlock();
     return graph_count_new(result);
 }

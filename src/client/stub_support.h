@@ -4,3 +4,4 @@
 #include "client/codecs.h"
 #include "client/copies.h"
 #include "client/kept.h"
+#include "client/streams.h"

@@ -9,10 +9,10 @@
 #include "base/clock.h"
 #include "base/cores.h"
 #include "base/settings.h"
+#include "base/thread.h"
 
 #define CORES_FOR_SPINNING 3
 #define POLLS_PER_CLOCK_READ 128
-#define YIELD_INTERVAL_NS (50 * NS_PER_US)
 #define LOST_CORE_NS (700 * NS_PER_US) // about the shortest time slice
 #define CROWDING_MEMORY_NS (30 * NS_PER_MS)
 #define SHORTEST_PENALTY_NS (10 * NS_PER_MS)
@@ -64,19 +64,29 @@ static bool poll_briefly(const struct beacon *beacon, uint64_t wanted, const voi
     return false;
 }
 
-// Yields now and then, in case the thread it waits for needs this core.
-static bool spin(const struct beacon *beacon, uint64_t wanted, int64_t limit_ns,
+static int raiser_core(const struct beacon *beacon)
+{
+    return atomic_load_explicit(&beacon->core, memory_order_relaxed) - 1;
+}
+
+// Two threads that poll for each other on one core take turns. It yields for that reason only,
+// since on a busy core a yield gives a whole time slice away.
+static void leave_raisers_core(const struct beacon *beacon, const struct patience *patience)
+{
+    int core = raiser_core(beacon);
+    if (core == sched_getcpu() && !(patience->gives_way && thread_avoid_core(core)))
+        sched_yield();
+}
+
+static bool spin(const struct beacon *beacon, uint64_t wanted, const struct patience *patience,
                  const void *needed_next)
 {
     if (poll_briefly(beacon, wanted, needed_next))
         return true;
     const int64_t began = clock_ns();
-    for (int64_t now = began, yielded = began; now - began < limit_ns && now >= crowding.until;) {
+    for (int64_t now = began; now - began < patience->spin_ns && now >= crowding.until;) {
         int64_t before = now;
-        if (now - yielded >= YIELD_INTERVAL_NS) {
-            sched_yield();
-            yielded = now;
-        }
+        leave_raisers_core(beacon, patience);
         bool arrived = poll_briefly(beacon, wanted, needed_next);
         now = clock_ns();
         if (now - before >= LOST_CORE_NS)
@@ -87,22 +97,30 @@ static bool spin(const struct beacon *beacon, uint64_t wanted, int64_t limit_ns,
     return false;
 }
 
-bool beacon_await(struct beacon *beacon, uint64_t wanted, const struct patience *patience,
-                  const void *needed_next)
+static bool sleep_until(struct beacon *beacon, uint64_t wanted, bool (*peer_gone)(void))
 {
-    if (beacon_read(beacon) >= wanted ||
-        (patience->spin_ns && spin(beacon, wanted, patience->spin_ns, needed_next)))
-        return true;
     const struct timespec interval = {.tv_nsec = PEER_CHECK_NS};
     for (;;) {
         uint32_t asleep = atomic_fetch_or(&beacon->asleep, 1) | 1;
         if (atomic_load(&beacon->value) >= wanted)
             return true;
-        syscall(SYS_futex, &beacon->asleep, FUTEX_WAIT, asleep,
-                patience->peer_gone ? &interval : NULL, NULL, 0);
+        syscall(SYS_futex, &beacon->asleep, FUTEX_WAIT, asleep, peer_gone ? &interval : NULL, NULL,
+                0);
         if (beacon_read(beacon) >= wanted)
             return true;
-        if (patience->peer_gone && patience->peer_gone())
+        if (peer_gone && peer_gone())
             return false;
     }
+}
+
+bool beacon_await(struct beacon *beacon, uint64_t wanted, const struct patience *patience,
+                  const void *needed_next)
+{
+    if (beacon_read(beacon) >= wanted ||
+        (patience->spin_ns && spin(beacon, wanted, patience, needed_next)))
+        return true;
+    // In a virtual machine idle cores look busy, and the kernel wakes a thread beside its waker.
+    if (patience->spin_ns && patience->gives_way)
+        thread_avoid_core(raiser_core(beacon));
+    return sleep_until(beacon, wanted, patience->peer_gone);
 }

@@ -1,5 +1,6 @@
 // A counter in shared memory that one thread raises and others wait for.
 #pragma once
+#include <sched.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -13,11 +14,13 @@ struct beacon {
     // The futex word. It is odd while anyone sleeps, and each wake-up adds one, so a waiter that
     // was about to sleep never finds the value it left there again.
     _Atomic uint32_t asleep;
+    _Atomic int32_t core; // one more than the core from which it was last raised; only a hint
 };
 
 struct patience {
     int64_t spin_ns;         // how long to poll before sleeping
     bool (*peer_gone)(void); // asked ten times a second during sleep; null to sleep for good
+    bool gives_way; // the waiter is culvert's own thread, so it keeps off the raiser's core
 };
 
 void beacon_wake(struct beacon *beacon);
@@ -29,6 +32,7 @@ static inline uint64_t beacon_read(const struct beacon *beacon)
 
 static inline void beacon_raise(struct beacon *beacon, uint64_t value)
 {
+    atomic_store_explicit(&beacon->core, sched_getcpu() + 1, memory_order_relaxed);
     atomic_exchange(&beacon->value, value);
     if (atomic_load(&beacon->asleep) & 1)
         beacon_wake(beacon);

@@ -25,7 +25,7 @@ enum scope {
     SCOPE_FUNCTION, // loaded code, and the attributes of the function in question
     SCOPE_STREAM,   // changes when a stream is destroyed
     SCOPE_MEMORY,   // changes when device memory is released
-    SCOPE_GRAPH,    // changes when an executable graph is altered or destroyed
+    SCOPE_GRAPH,    // changes when an executable graph is destroyed
     SCOPE_COUNT
 };
 

@@ -41,5 +41,5 @@ struct status {
 // On the callback lane this follows a request header, and a string follows it.
 struct callback_request {
     uint64_t callback;
-    uint64_t arguments[2];
+    uint64_t arguments[3];
 };

@@ -1,7 +1,9 @@
 #include "worker/callbacks.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 
+#include "base/thread.h"
 #include "wire/control.h"
 #include "worker/driver.h"
 #include "worker/lanes.h"
@@ -22,16 +24,14 @@ bool callbacks_connect(int lane_file)
     return opened;
 }
 
-static void relay(void *callback, uint64_t first, uint64_t second, const char *text)
+// Needs the lock.
+static void relay_locked(const struct callback_request *request, const char *text)
 {
-    struct callback_request request = {(uintptr_t)callback, {first, second}};
     struct message message;
     message_init(&message);
     put_value(&message, &(struct request_header){0}, sizeof(struct request_header));
-    put_value(&message, &request, sizeof request);
+    put_value(&message, request, sizeof *request);
     put_string(&message, text);
-
-    pthread_mutex_lock(&lock);
     while (!lane.memory)
         pthread_cond_wait(&connected, &lock);
     variables_pull();
@@ -39,31 +39,67 @@ static void relay(void *callback, uint64_t first, uint64_t second, const char *t
     message_release(&message);
     lane_receive(&lane, &message, sizeof(struct reply_header));
     variables_push();
-    pthread_mutex_unlock(&lock);
     message_release(&message);
+}
+
+static void relay(struct callback_request request, const char *text)
+{
+    pthread_mutex_lock(&lock);
+    relay_locked(&request, text);
+    pthread_mutex_unlock(&lock);
 }
 
 void relay_host_function(void *callback)
 {
-    relay(callback, 0, 0, NULL);
+    relay((struct callback_request){.callback = (uintptr_t)callback}, NULL);
 }
 
 static void relay_stream_callback(CUstream stream, CUresult result, void *callback)
 {
-    relay(callback, (uintptr_t)stream, result, NULL);
+    relay((struct callback_request){(uintptr_t)callback, {(uintptr_t)stream, result}}, NULL);
 }
 
+struct late_log {
+    struct callback_request request;
+    char text[];
+};
+
+static void *relay_late_log(void *argument)
+{
+    struct late_log *log = argument;
+    relay(log->request, log->text);
+    free(log);
+    return NULL;
+}
+
+// The failing call must not wait for a host function, which may be waiting for it.
 static void relay_log(void *callback, CUlogLevel level, char *text, size_t length)
 {
-    if (!callbacks_skip_logs)
-        relay(callback, level, length, text);
+    struct callback_request request = {(uintptr_t)callback, {level, length}};
+    if (callbacks_skip_logs || !text)
+        return;
+    if (pthread_mutex_trylock(&lock) == 0) {
+        relay_locked(&request, text);
+        pthread_mutex_unlock(&lock);
+        return;
+    }
+    size_t size = strlen(text) + 1;
+    struct late_log *log = malloc(sizeof *log + size);
+    if (!log)
+        return;
+    log->request = request;
+    memcpy(log->text, text, size);
+    if (!thread_start("culvert-log", relay_late_log, log))
+        free(log);
 }
 
 static void relay_notification(CUasyncNotificationInfo *notice, void *callback,
                                CUasyncCallbackHandle handle)
 {
-    (void)handle;
-    relay(callback, notice->type, notice->info.overBudget.bytesOverBudget, NULL);
+    relay((struct callback_request){(uintptr_t)callback,
+                                    {notice->type, notice->info.overBudget.bytesOverBudget,
+                                     (uintptr_t)handle}},
+          NULL);
 }
 
 CUresult worker_cvAddHostFunction(CUstream stream, uint64_t callback)

@@ -132,6 +132,14 @@ CUresult worker_cuCtxDetach(CUcontext context)
     return end_context(driver->cuCtxDetach, context);
 }
 
+CUresult worker_cuGreenCtxDestroy(CUgreenCtx green)
+{
+    CUresult result = driver->cuGreenCtxDestroy(green);
+    driver->cuCtxGetCurrent(&entered);
+    endings++;
+    return result;
+}
+
 // Creation pushes the new context, but the stack is the client's to keep.
 static CUresult pop_created(CUresult result)
 {

@@ -25,7 +25,8 @@ struct lane {
     uint64_t deferred_count;
 };
 
-struct patience lane_patience;
+struct patience lane_patience = {.gives_way = true};
+static struct patience follow_patience;
 static struct lane *_Atomic lanes[LANE_LIMIT];
 static bool has_one_core;
 
@@ -34,7 +35,7 @@ static _Thread_local bool retiring;
 
 void lanes_start(void)
 {
-    lane_patience.spin_ns = spinning_pays() ? IDLE_SPIN_NS : 0;
+    follow_patience.spin_ns = lane_patience.spin_ns = spinning_pays() ? IDLE_SPIN_NS : 0;
     has_one_core = usable_cores() == 1;
 }
 
@@ -50,7 +51,7 @@ static void follow(const uint64_t *marks, size_t count)
         struct lane *other;
         while (!(other = lanes[mark_lane(marks[i])])) // its file is still on the socket
             usleep(LANE_ARRIVAL_POLL_US);
-        beacon_await(&other->end.memory->taken, mark_number(marks[i]), &lane_patience, NULL);
+        beacon_await(&other->end.memory->taken, mark_number(marks[i]), &follow_patience, NULL);
     }
 }
 
@@ -136,6 +137,8 @@ static void *serve_lane(void *lane)
     // On a shared core, waking this thread must not preempt the client after every launch.
     if (has_one_core)
         sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+    else
+        thread_wake_promptly();
     do {
         retiring = false;
         while (!retiring)

@@ -170,6 +170,8 @@ CUresult worker_cuLinkCreate_v2(unsigned count, CUjit_option *options, void **va
     struct jit *jit = kept ? kept->jit = jit_clone(count, options, values) : NULL;
     CUresult result = jit ? driver->cuLinkCreate_v2(jit->count, jit->options, jit->values, state)
                           : CUDA_ERROR_OUT_OF_MEMORY;
+    if (jit)
+        jit_report(jit, count, options, values);
     if (result)
         release(kept);
     else

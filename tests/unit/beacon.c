@@ -9,7 +9,7 @@
 #define BYSTANDERS 2
 
 // With no peer check, a lost wake-up is a hang and not a pause.
-static const struct patience for_good = {0, NULL};
+static const struct patience for_good = {0};
 static struct beacon asked;
 static struct beacon answered;
 

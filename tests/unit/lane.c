@@ -19,9 +19,9 @@ static bool always(void)
 }
 
 // With no peer check, a lost wake-up is a hang and not a pause.
-static const struct patience sleeping = {0, NULL};
-static const struct patience spinning = {20 * NS_PER_US, NULL};
-static const struct patience abandoned = {0, always};
+static const struct patience sleeping = {0};
+static const struct patience spinning = {.spin_ns = 20 * NS_PER_US};
+static const struct patience abandoned = {.peer_gone = always};
 
 struct stream {
     struct ring writer;

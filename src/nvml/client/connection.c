@@ -96,7 +96,8 @@ static bool connect_to_worker(void)
     }
     failure_was_logged = false;
     calls_made = 0;
-    patience = (struct patience){spinning_pays() ? SPIN_NS : 0, worker_is_gone};
+    patience =
+        (struct patience){.spin_ns = spinning_pays() ? SPIN_NS : 0, .peer_gone = worker_is_gone};
     return true;
 }
 

@@ -36,7 +36,8 @@ static _Noreturn void serve(struct mailbox *mailbox)
     static struct message arguments;
     request_init(&request);
     message_init(&arguments);
-    struct patience patience = {.spin_ns = spinning_pays() ? SPIN_NS : 0};
+    struct patience patience = {.spin_ns = spinning_pays() ? SPIN_NS : 0, .gives_way = true};
+    thread_wake_promptly();
     for (uint64_t turn = 1;; turn++) {
         beacon_await(&mailbox->asked, turn, &patience, NULL);
         uint32_t number = mailbox_read(mailbox, &arguments);
