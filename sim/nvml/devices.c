@@ -193,3 +193,17 @@ nvmlReturn_t nvmlInternalGetExportTable(const void **table, const void *id)
     *table = slots;
     return NVML_SUCCESS;
 }
+
+// NCCL does not start without this.
+nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t first, nvmlDevice_t second,
+                                    nvmlGpuP2PCapsIndex_t capability, nvmlGpuP2PStatus_t *status)
+{
+    (void)capability;
+    unsigned index;
+    nvmlReturn_t result = nvmlDeviceGetIndex(first, &index);
+    if (!result)
+        result = status ? nvmlDeviceGetIndex(second, &index) : NVML_ERROR_INVALID_ARGUMENT;
+    if (!result)
+        *status = NVML_P2P_STATUS_OK;
+    return result;
+}
