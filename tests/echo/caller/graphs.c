@@ -4,7 +4,8 @@
 #include "caller/cases.h"
 #include "caller/makers.h"
 
-#define ROUND_KINDS (CU_GRAPH_NODE_TYPE_CONDITIONAL + 1)
+#define TURNS 8 // so that each thread has both the longer array and the shorter
+#define NODE_TYPES (CU_GRAPH_NODE_TYPE_CONDITIONAL + 1)
 
 CUDA_KERNEL_NODE_PARAMS_v1 *make_kernel_node_v1(void)
 {
@@ -63,7 +64,7 @@ CUDA_MEM_ALLOC_NODE_PARAMS *make_allocation_node(void)
 CUgraphNodeParams *make_any_node(void)
 {
     CUgraphNodeParams *node = NEW(CUgraphNodeParams);
-    node->type = trial.round % ROUND_KINDS;
+    node->type = trial.round % NODE_TYPES;
     switch (node->type) {
     case CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL: // these two are refused, so they add kernels' forms
     case CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT:
@@ -170,8 +171,10 @@ CASE(each_thread_keeps_its_own_capture_dependencies)
     struct dependencies others = {0};
     pthread_t other;
     TRY(cuStreamBeginCapture_v2, CU_STREAM_PER_THREAD, CU_STREAM_CAPTURE_MODE_RELAXED);
-    ask_for_dependencies(&own);
-    CHECK(pthread_create(&other, NULL, ask_for_dependencies, &others) == 0);
-    pthread_join(other, NULL);
-    show_bytes("dependencies", own.nodes, own.count * sizeof *own.nodes);
+    for (int turn = 0; turn < TURNS; turn++) {
+        ask_for_dependencies(&own);
+        CHECK(pthread_create(&other, NULL, ask_for_dependencies, &others) == 0);
+        pthread_join(other, NULL);
+        show_bytes("dependencies", own.nodes, own.count * sizeof *own.nodes);
+    }
 }
