@@ -1,5 +1,6 @@
 #include "mem/bistro.h"
 
+#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "base/maps.h"
@@ -32,7 +33,8 @@ struct gap_search {
     uint64_t best;
 };
 
-static struct patch patches[SITE_LIMIT];
+// On the heap, or reloc would take the addresses in them for functions that someone has resolved.
+static struct patch *patches;
 
 static uint64_t distance(uint64_t a, uint64_t b)
 {
@@ -107,7 +109,7 @@ bool bistro_install(void)
 {
     struct landings landings = {0};
     size_t count = 0;
-    bool ready = true;
+    bool ready = (patches = calloc(site_count, sizeof *patches)) || FAIL(false, OUT_OF_MEMORY);
     for (struct site *site = sites; ready && site < sites + site_count; site++)
         if (!(site->traits & FINDS_FUNCTIONS))
             ready = prepare(site, &landings, &patches[count++]);

@@ -34,6 +34,7 @@ struct peer {
 // Callers know it as a culvert_mem_ipc_mapping.
 struct mapping {
     struct span exported;
+    uint64_t exporter;
     uint64_t buffer_id;
     uint64_t sequence;
     CUcontext context;
@@ -42,14 +43,15 @@ struct mapping {
     size_t holders;
     struct importer *importer; // NULL once out of the cache: then its last holder closes it
     struct peer *peer;
-    struct idle_link idle;
+    struct idle_link idle; // in its importer's list, or in `closing`
     struct mapping *next_doomed;
 };
 
 // Guards what follows, and all that it leads to. It is never held during a call of the driver.
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t open_ended = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t driver_returned = PTHREAD_COND_INITIALIZER;
 static struct handle_map importers; // by context
+static struct idle_list closing;
 static struct culvert_mem_stats stats;
 static size_t max_mappings = DEFAULT_MAX_MAPPINGS, max_bytes;
 
@@ -72,6 +74,14 @@ static struct mapping *first_in(const struct peer *peer, struct span span)
     return (struct mapping *)range_index_first(&peer->mappings, span.start, span_end(span));
 }
 
+// The caller's unlock_and_close will close it.
+static void doom(struct mapping *mapping, struct mapping **doomed)
+{
+    idle_add(&closing, &mapping->idle);
+    mapping->next_doomed = *doomed;
+    *doomed = mapping;
+}
+
 // Takes a mapping out of the cache. If nobody holds it, it joins `doomed`.
 static void retire(struct mapping *mapping, struct mapping **doomed)
 {
@@ -84,8 +94,7 @@ static void retire(struct mapping *mapping, struct mapping **doomed)
     stats.bytes -= mapping->exported.size;
     if (!mapping->holders) {
         idle_remove(&importer->idle, &mapping->idle);
-        mapping->next_doomed = *doomed;
-        *doomed = mapping;
+        doom(mapping, doomed);
     }
 }
 
@@ -140,7 +149,27 @@ static void unlock_and_close(struct mapping *doomed)
     for (struct mapping *at; (at = doomed); free(at)) {
         doomed = at->next_doomed;
         close_mapping(at);
+        pthread_mutex_lock(&lock);
+        idle_remove(&closing, &at->idle);
+        pthread_cond_broadcast(&driver_returned);
+        pthread_mutex_unlock(&lock);
     }
+}
+
+// An open that overtook the close of the same memory could be given the address that is going away.
+static void await_closes(const struct mapping *mapping)
+{
+    pthread_mutex_lock(&lock);
+    for (const struct idle_link *link = closing.oldest; link;) {
+        const struct mapping *other = OWNER_OF(link, struct mapping, idle);
+        link = link->newer;
+        if (other->exporter == mapping->exporter &&
+            spans_overlap(other->exported, mapping->exported)) {
+            pthread_cond_wait(&driver_returned, &lock);
+            link = closing.oldest;
+        }
+    }
+    pthread_mutex_unlock(&lock);
 }
 
 static enum culvert_mem_status find_context(struct context *context)
@@ -201,6 +230,7 @@ static struct mapping *add_mapping(struct importer *importer, struct peer *peer,
     if (!mapping)
         return NULL;
     *mapping = (struct mapping){.exported = {handle->base, handle->size},
+                                .exporter = handle->exporter,
                                 .buffer_id = handle->buffer_id,
                                 .sequence = handle->sequence,
                                 .context = importer->context,
@@ -224,7 +254,7 @@ static enum culvert_mem_status hold(struct context context,
                                     const struct culvert_mem_ipc_handle *handle,
                                     struct mapping **held, struct mapping **doomed)
 {
-    for (;; pthread_cond_wait(&open_ended, &lock)) {
+    for (;; pthread_cond_wait(&driver_returned, &lock)) {
         struct importer *importer = importer_for(context, doomed);
         struct peer *peer =
             importer ? get_or_add(&importer->peers, handle->exporter, sizeof *peer) : NULL;
@@ -289,6 +319,7 @@ static enum culvert_mem_status open_mapping(struct mapping *mapping,
                                             const struct culvert_mem_ipc_handle *handle)
 {
     CUdeviceptr address = 0;
+    await_closes(mapping);
     CUresult result = open_patiently(mapping, handle->driver_handle, &address);
     struct mapping *none = NULL;
     pthread_mutex_lock(&lock);
@@ -300,7 +331,7 @@ static enum culvert_mem_status open_mapping(struct mapping *mapping,
     } else if (mapping->importer) {
         retire(mapping, &none);
     }
-    pthread_cond_broadcast(&open_ended);
+    pthread_cond_broadcast(&driver_returned);
     pthread_mutex_unlock(&lock);
     if (result == CUDA_ERROR_ALREADY_MAPPED)
         return FAIL(CULVERT_MEM_BUSY, "another mapping of the exporter's memory is in the way; put "
@@ -354,7 +385,7 @@ void culvert_mem_ipc_put(struct culvert_mem_ipc_mapping *held)
         idle_add(&mapping->importer->idle, &mapping->idle);
         evict(mapping->importer, &doomed);
     } else if (!mapping->holders) {
-        doomed = mapping;
+        doom(mapping, &doomed);
     }
     unlock_and_close(doomed);
 }

@@ -56,7 +56,7 @@ static bool list_others(struct thread **threads, size_t *count)
         if (id <= 0 || id == self)
             continue;
         struct thread *grown = realloc(*threads, (*count + 1) * sizeof *grown);
-        listed = grown || FAIL(false, "the host is out of memory");
+        listed = grown || FAIL(false, OUT_OF_MEMORY);
         if (grown)
             (*threads = grown)[(*count)++] = (struct thread){id, cpu_ns_of(id)};
     }
