@@ -43,6 +43,8 @@ static CUresult describe(void *output, CUpointer_attribute which, CUdeviceptr ad
         return put_64(output, found->span.size);
     case CU_POINTER_ATTRIBUTE_MAPPED:
         return put_32(output, 1);
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+        return put_64(output, CU_MEM_HANDLE_TYPE_NONE);
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         return put_64(output, (uintptr_t)found->pool);
     default:
