@@ -202,6 +202,14 @@ CUresult cuCtxGetFlags(unsigned *flags)
     return ANSWER(flags, call.context->flags);
 }
 
+CUresult cuCtxSetFlags(unsigned flags)
+{
+    ENTER(NEED_CONTEXT);
+    REQUIRE(flags_are_valid(flags), INVALID_VALUE);
+    call.context->flags = flags;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuCtxGetId(CUcontext context, unsigned long long *id)
 {
     ENTER(NEED_INIT);
