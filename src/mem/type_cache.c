@@ -1,17 +1,18 @@
 // Each thread's copy of its latest answers, in front of the ledger. A hit reads one shared word,
 // the ledger's generation, and writes nothing.
 #include <pthread.h>
-#include <stdlib.h>
+#include <sys/mman.h>
 
 #include "mem/ledger.h"
 #include "mem/setup.h"
 #include "mem/spans.h"
 
-#define SLOT_BITS 10
+#define SLOT_BITS 12
 #define TABLE_BYTES (sizeof(struct slot) << SLOT_BITS)
 
 // An answer is filed under the address asked for, cut to a grain that suits its size: one slot
-// should serve a large allocation at many offsets, and small neighbours should not share one.
+// should serve a large allocation at many offsets, and small neighbours should not share one. A
+// fine grain has two slots, so that few addresses displace each other.
 #define FINE_GRAIN_BITS 9
 #define COARSE_GRAIN_BITS 21
 #define COARSE_FROM_BYTES (512 * KIB)
@@ -24,15 +25,15 @@ static _Thread_local struct slot *table __attribute__((tls_model("initial-exec")
 static pthread_key_t table_key;
 static bool has_key;
 
-static struct answer *slot_for(struct slot *slots, uint64_t address, unsigned grain_bits)
+static size_t slot_number(uint64_t address, unsigned grain_bits)
 {
-    return &slots[(address >> grain_bits) * 0x9e3779b97f4a7c15ULL >> (64 - SLOT_BITS)].answer;
+    return (address >> grain_bits) * 0x9e3779b97f4a7c15ULL >> (64 - SLOT_BITS);
 }
 
 static void free_table(void *slots)
 {
     table = NULL;
-    free(slots);
+    munmap(slots, TABLE_BYTES);
 }
 
 static void create_key(void)
@@ -44,13 +45,29 @@ static bool create_table(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, create_key);
-    struct slot *slots = has_key ? aligned_alloc(CACHE_LINE, TABLE_BYTES) : NULL;
-    if (!slots || pthread_setspecific(table_key, slots) != 0) {
-        free(slots);
+    // Mapped, so that only the pages in use cost memory.
+    void *slots =
+        mmap(NULL, TABLE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (slots == MAP_FAILED)
         return false;
+    if (has_key && pthread_setspecific(table_key, slots) == 0)
+        table = slots;
+    else
+        free_table(slots);
+    return table;
+}
+
+static void keep(uint64_t address, const struct answer *answer)
+{
+    struct answer *coarse = &table[slot_number(address, COARSE_GRAIN_BITS)].answer;
+    if (answer->valid.size >= COARSE_FROM_BYTES && coarse->generation != answer->generation) {
+        *coarse = *answer;
+        return;
     }
-    table = memset(slots, 0, TABLE_BYTES);
-    return true;
+    size_t fine = slot_number(address, FINE_GRAIN_BITS);
+    if (table[fine].answer.generation == answer->generation)
+        table[fine ^ 1] = table[fine];
+    table[fine].answer = *answer;
 }
 
 static CUresult look_up_and_keep(uint64_t address, struct culvert_mem_info *info)
@@ -59,9 +76,8 @@ static CUresult look_up_and_keep(uint64_t address, struct culvert_mem_info *info
     CUresult result = ledger_lookup(address, &answer);
     if (result)
         return result;
-    bool coarse = answer.valid.size >= COARSE_FROM_BYTES;
     if (answer.valid.size && (table || create_table()))
-        *slot_for(table, address, coarse ? COARSE_GRAIN_BITS : FINE_GRAIN_BITS) = answer;
+        keep(address, &answer);
     *info = answer.info;
     return CUDA_SUCCESS;
 }
@@ -85,19 +101,26 @@ __attribute__((noinline)) static enum culvert_mem_status miss(uint64_t address,
     return result ? driver_failed("cuPointerGetAttributes", result) : CULVERT_MEM_OK;
 }
 
+static bool answers(const struct slot *slot, uint64_t address, uint64_t generation)
+{
+    return slot->answer.generation == generation && span_holds(slot->answer.valid, address);
+}
+
 enum culvert_mem_status culvert_mem_query(const void *pointer, struct culvert_mem_info *info)
 {
     uint64_t address = (uintptr_t)pointer;
-    struct slot *slots = table;
+    const struct slot *slots = table;
     if (!slots || !info)
         return miss(address, info);
     uint64_t generation = atomic_load_explicit(&ledger_generation.value, memory_order_acquire);
-    const struct answer *known = slot_for(slots, address, COARSE_GRAIN_BITS);
-    if (known->generation != generation || !span_holds(known->valid, address)) {
-        known = slot_for(slots, address, FINE_GRAIN_BITS);
-        if (known->generation != generation || !span_holds(known->valid, address))
-            return miss(address, info);
-    }
-    *info = known->info;
+    size_t fine = slot_number(address, FINE_GRAIN_BITS);
+    const struct slot *slot = &slots[fine];
+    if (!answers(slot, address, generation))
+        slot = &slots[slot_number(address, COARSE_GRAIN_BITS)];
+    if (!answers(slot, address, generation))
+        slot = &slots[fine ^ 1];
+    if (!answers(slot, address, generation))
+        return miss(address, info);
+    *info = slot->answer.info;
     return CULVERT_MEM_OK;
 }

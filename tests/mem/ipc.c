@@ -190,7 +190,7 @@ TEST(failed_open_leaves_no_entry)
     EXPECT(culvert_mem_ipc_access(&broken) == CULVERT_MEM_ACCESS_UNKNOWN);
     EXPECT(try_to_open(&broken) == CULVERT_MEM_DRIVER_FAILED && stats().entries == 0);
     EXPECT(strstr(culvert_mem_error(), "cuIpcOpenMemHandle failed with CUDA_ERROR_"));
-    EXPECT(culvert_mem_ipc_probe(&handles[0]) == CULVERT_MEM_ACCESS_NO && stats().misses == 0);
+    OK(culvert_mem_ipc_probe(&handles[0]) != CULVERT_MEM_ACCESS_NO || stats().misses);
     use(0);
     EXPECT(culvert_mem_ipc_access(&handles[1]) == CULVERT_MEM_ACCESS_YES);
     OK(culvert_mem_ipc_flush(&broken));

@@ -11,6 +11,7 @@
 static pthread_mutex_t events_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct event events[EVENT_LIMIT];
 static size_t event_count;
+static _Thread_local bool is_mapping; // a driver need not admit to memory that nobody can access
 
 void expect_zero(int result, const char *call, const char *file, int line)
 {
@@ -57,7 +58,9 @@ void map_new_memory(CUdeviceptr start, size_t size)
     CUmemAccessDesc access = {wanted.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CUmemGenericAllocationHandle memory;
     OK(cuMemCreate(&memory, size, &wanted, 0));
+    is_mapping = true;
     OK(cuMemMap(start, size, 0, memory, 0));
+    is_mapping = false;
     OK(cuMemSetAccess(start, size, &access, 1));
     OK(cuMemRelease(memory));
 }
@@ -98,7 +101,8 @@ enum culvert_mem_type checked_type(uint64_t address)
 static void record(void *user, enum culvert_mem_event kind, void *start, size_t size)
 {
     int device;
-    struct event event = {kind, {(uintptr_t)start, size}, drivers_type((uintptr_t)start, &device)};
+    struct event event = {
+        kind, {(uintptr_t)start, size}, is_mapping || drivers_type((uintptr_t)start, &device)};
     pthread_mutex_lock(&events_lock);
     EXPECT(user == events && event_count < EVENT_LIMIT);
     events[event_count++] = event;
