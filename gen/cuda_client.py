@@ -9,7 +9,12 @@ from gen.symbols import legacy_twin
 from gen.text import function, includes, write_source
 
 # The parameters from which a call's order and its remembered reply are worked out.
-SUBJECTS = {"CUstream": "stream", "CUevent": "event", "CUfunction": "function", "CUkernel": "function"}
+SUBJECTS = {
+    "CUstream": "stream",
+    "CUevent": "event",
+    "CUfunction": "function",
+    "CUkernel": "function",
+}
 
 
 def is_hand_written(call: Call) -> bool:

@@ -9,8 +9,19 @@ from gen.text import includes, write_source
 SCOPES = ("device", "context", "limits", "function", "stream", "memory", "graph")
 
 
+def check_deferrable(call: Call) -> None:
+    if call.options.get("order", "stream") != "stream":
+        raise call.error("a call with `defer` has `order=stream`")
+    for crossing in call.crossings:
+        name = crossing.parameter.name
+        is_output = crossing.kind in ("out", "inout", "keep", "codec2")
+        if is_output and name not in call.options["defer"]:
+            raise call.error(f"`defer` would lose the output `{name}`, unless it tests for it")
+
+
 def order_of(call: Call) -> str:
     if "defer" in call.options:
+        check_deferrable(call)
         return "stream"
     # An attribute of a function may be set by a deferred call of another thread.
     independent = call.options.get("remember", "function") != "function"
@@ -40,7 +51,12 @@ def write(cuda: CudaApi, folder: Path) -> None:
     calls = cuda.api.numbered
     write_source(
         folder / "call_numbers.h",
-        ["enum call_number {", *(f"    CALL_{c.name} = {c.number}," for c in calls), "    CALL_LIMIT", "};"],
+        [
+            "enum call_number {",
+            *(f"    CALL_{c.name} = {c.number}," for c in calls),
+            "    CALL_LIMIT",
+            "};",
+        ],
     )
     write_source(
         folder / "call_traits.c",

@@ -77,6 +77,8 @@ def crossing_of(call: Call, parameter: Parameter, api: Api) -> Crossing:
     unsized = parameter.shape in (Shape.BYTES, Shape.TEXT) and not match["count"]
     if match["kind"] in ("in", "out", "inout") and unsized:
         raise call.error(f"give the length of `{parameter.name}`")
+    if match["kind"] in ("out", "inout") and parameter.is_const:
+        raise call.error(f"`{parameter.name}` is const, so it cannot be an output")
     return Crossing(parameter, **match.groupdict(default=""))
 
 
@@ -86,6 +88,8 @@ def read_call(place: str, area: str, words: list[str], options: Collection[str])
     call = Call(place, area, None if words[0] == "-" else int(words[0]), words[1])
     for word in words[2:]:
         key, _, value = word.partition("=")
+        if key in call.options or key[1:] in call.annotations:
+            raise call.error(f"`{key}` is given twice")
         if key.startswith("."):
             call.annotations[key[1:]] = value
         elif key in options:
@@ -129,7 +133,9 @@ def complete(call: Call, api: Api) -> None:
         call.crossings = [crossing_of(call, p, api) for p in call.prototype.parameters]
 
 
-def load(paths: Iterable[Path], prototypes: Mapping[str, Prototype], options: Collection[str]) -> Api:
+def load(
+    paths: Iterable[Path], prototypes: Mapping[str, Prototype], options: Collection[str]
+) -> Api:
     """Every prototype must be described, once, with only the given options."""
     api = Api()
     for path in sorted(paths):

@@ -89,7 +89,11 @@ def worker_takes(call: Call) -> list[str]:
                 "out": "take_room(request",
                 "inout": "take_aligned_blob(request",
             }[kind]
-            lines += [f"{declared};", size_declaration(crossing), f"{name} = {take}, {name}_bytes);"]
+            lines += [
+                f"{declared};",
+                size_declaration(crossing),
+                f"{name} = {take}, {name}_bytes);",
+            ]
         elif kind == "keep":
             lines.append(f"{declared} = take_room(request, sizeof *{name});")
         else:

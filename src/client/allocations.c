@@ -110,7 +110,7 @@ enum memory_kind drop_allocation_at(uint64_t start)
 
 static bool is_usable(const struct allocation *allocation)
 {
-    if (!allocation || allocation->synchronous)
+    if (allocation->synchronous)
         return false;
     if (allocation->kind == KIND_REGISTERED)
         return allocation->context == this_thread.context &&
@@ -123,7 +123,7 @@ static bool is_usable(const struct allocation *allocation)
 enum memory_kind usable_kind(uint64_t start, uint64_t size)
 {
     const struct allocation *first = allocation_find(start);
-    for (const struct allocation *at = first; size && is_usable(at);) {
+    for (const struct allocation *at = first; size && at && is_usable(at);) {
         if (size <= end_of(at) - start)
             return first->kind;
         at = first->reservation ? allocation_find(end_of(at)) : NULL;
