@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+import sys
 
 import pytest
 from harness import ROOT, assert_passes_silently
@@ -18,6 +19,14 @@ send 1048576 bytes of device memory
 send 200 bytes of device memory
 free the buffer
   the card deregisters 1048576 bytes
+"""
+
+WITHOUT_DRIVER = """
+import ctypes, sys
+mem, info = ctypes.CDLL(sys.argv[1]), (ctypes.c_int * 32)(9, 9)
+mem.culvert_mem_error.restype = ctypes.c_char_p
+print(mem.culvert_mem_init(), mem.culvert_mem_query(info, info), *info[:2],
+      mem.culvert_mem_ipc_export(info, info), mem.culvert_mem_error().decode())
 """
 
 
@@ -66,6 +75,21 @@ def test_patching(build, case):
 def test_driver_that_gives_unexported_addresses(build, name, mode):
     settings = {**settings_for(mode), "LD_LIBRARY_PATH": str(build.program("other-addresses"))}
     assert_passes_silently(build.run(build.program("mem-tests-static"), name, 0, env=settings))
+
+
+def test_reloc_needs_no_new_code_with_an_older_layout(build):
+    driver = {"LD_LIBRARY_PATH": str(build.program("other-addresses"))}
+    command = build.program("mem-tests-static"), "next_mode_is_tried", 0
+    assert_passes_silently(build.run(*command, env=driver))
+
+
+def test_without_a_driver_all_memory_is_the_hosts(build, tmp_path):
+    (tmp_path / "libcuda.so.1").touch()  # hides any real one
+    settings = {"LD_LIBRARY_PATH": str(tmp_path), **build.preload()}
+    library = build.root / "lib/libculvert-mem.so"
+    result = build.run(sys.executable, "-c", WITHOUT_DRIVER, library, env=settings)
+    assert_passes_silently(result)
+    assert result.stdout.startswith("0 0 0 -1 4 there is no CUDA driver (")
 
 
 def test_runtime_and_driver_hooks_report_a_call_once(build):

@@ -125,6 +125,13 @@ static int protection_of(const struct elf_object *object, uint64_t address)
            (flags & PF_X && !holds_only_symbols(object, page) ? PROT_EXEC : 0);
 }
 
+// ThreadSanitizer takes the whole segment of the code to be read-only.
+__attribute__((no_sanitize("thread"))) static void store_word(volatile uint64_t *word,
+                                                              uint64_t value)
+{
+    *word = value;
+}
+
 bool elf_object_store(const struct elf_object *object, uint64_t *word, uint64_t value)
 {
     int protection = protection_of(object, (uintptr_t)word);
@@ -132,7 +139,7 @@ bool elf_object_store(const struct elf_object *object, uint64_t *word, uint64_t 
     bool is_read_only = !(protection & PROT_WRITE);
     if (is_read_only && mprotect(page, PAGE_BYTES, protection | PROT_WRITE) != 0)
         return false;
-    __atomic_store_n(word, value, __ATOMIC_RELEASE);
+    store_word(word, value);
     if (is_read_only)
         mprotect(page, PAGE_BYTES, protection);
     return true;

@@ -83,9 +83,8 @@ static void doom(struct mapping *mapping, struct mapping **doomed)
 }
 
 // Takes a mapping out of the cache. If nobody holds it, it joins `doomed`.
-static void retire(struct mapping *mapping, struct mapping **doomed)
+static void retire(struct importer *importer, struct mapping *mapping, struct mapping **doomed)
 {
-    struct importer *importer = mapping->importer;
     range_index_remove(&mapping->peer->mappings, &mapping->exported);
     mapping->importer = NULL;
     importer->mappings--;
@@ -102,7 +101,7 @@ static void evict(struct importer *importer, struct mapping **doomed)
 {
     while (importer->idle.oldest &&
            (exceeds(importer->mappings, max_mappings) || exceeds(importer->bytes, max_bytes))) {
-        retire(OWNER_OF(importer->idle.oldest, struct mapping, idle), doomed);
+        retire(importer, OWNER_OF(importer->idle.oldest, struct mapping, idle), doomed);
         stats.evictions++;
     }
 }
@@ -113,7 +112,7 @@ static void retire_peers_mappings(struct peer *peer, bool held_too, struct mappi
     for (struct mapping *at; (at = first_in(peer, span_between(from, UINT64_MAX)));) {
         from = span_end(at->exported);
         if (held_too || !at->holders)
-            retire(at, doomed);
+            retire(at->importer, at, doomed);
     }
 }
 
@@ -217,7 +216,7 @@ static bool find_mapping(struct peer *peer, const struct culvert_mem_ipc_handle 
             break;
         if (at->sequence > handle->sequence)
             return false;
-        retire(at, doomed);
+        retire(at->importer, at, doomed);
         stats.invalidations++;
     }
     return true;
@@ -329,7 +328,7 @@ static enum culvert_mem_status open_mapping(struct mapping *mapping,
         mapping->address = address;
         stats.misses++;
     } else if (mapping->importer) {
-        retire(mapping, &none);
+        retire(mapping->importer, mapping, &none);
     }
     pthread_cond_broadcast(&driver_returned);
     pthread_mutex_unlock(&lock);

@@ -28,11 +28,17 @@ static size_t head_bytes(const struct patch *patch)
     return patch->prologue.first_instruction_bytes < 2 || ends_line ? 1 : 2;
 }
 
+// ThreadSanitizer takes all code to be read-only.
+__attribute__((no_sanitize("thread"))) static void write_byte(volatile uint8_t *place, uint8_t byte)
+{
+    *place = byte;
+}
+
 static void write_head(const struct patch *patch, const uint8_t *code)
 {
     uint8_t *start = patch->prologue.start;
     if (head_bytes(patch) == 1)
-        *(volatile uint8_t *)start = code[0];
+        write_byte(start, code[0]);
     else // in C, a store that may be unaligned could be split
         __asm__ volatile("movw %w1, (%0)" : : "r"(start), "r"(code[0] | code[1] << 8) : "memory");
 }
@@ -100,7 +106,7 @@ static bool rewrite(struct patch *patches, size_t count)
     bool is_safe = threads_await_progress();
     for (struct patch *at = patches; is_safe && at < patches + count; at++)
         for (size_t i = head_bytes(at); i < JUMP_BYTES; i++)
-            at->prologue.start[i] = at->jump[i];
+            write_byte(at->prologue.start + i, at->jump[i]);
     synchronise_cores();
     for (struct patch *at = patches; at < patches + count; at++)
         write_head(at, is_safe ? at->jump : at->old_head);

@@ -111,11 +111,12 @@ static uint8_t *widen_branch(uint8_t *out, const struct instruction *branch)
 static uint8_t *move(uint8_t *out, const struct instruction *instruction)
 {
     const ZydisDecodedInstruction *decoded = &instruction->decoded;
-    if (instruction->branch_target && decoded->raw.imm[0].size == 8)
+    bool is_branch = decoded->raw.imm[0].is_relative;
+    if (is_branch && decoded->raw.imm[0].size == 8)
         return widen_branch(out, instruction);
     uint8_t *end = mempcpy(out, instruction->start, decoded->length);
     bool reaches = true;
-    if (instruction->branch_target)
+    if (is_branch)
         reaches = decoded->raw.imm[0].size == 32 &&
                   put_offset(out + decoded->raw.imm[0].offset, end, instruction->branch_target);
     else if (decoded->attributes & ZYDIS_ATTRIB_IS_RELATIVE)
@@ -129,7 +130,7 @@ const char *prologue_move(uint8_t *function, uint8_t *trampoline, struct prologu
     struct instruction at;
     uint8_t *start = function, *out = trampoline;
     if (decode(function, &at) && at.decoded.mnemonic == ZYDIS_MNEMONIC_ENDBR64) {
-        out = move(out, &at);
+        out = mempcpy(out, function, at.decoded.length);
         start = at.end;
     }
     if (branches_into_jump(start))

@@ -31,7 +31,9 @@ target_link_libraries(mem-patching mem-objects base ${ZYDIS_LIBRARY})
 
 add_library(mem-other-addresses SHARED other_addresses.c $<TARGET_OBJECTS:sim>)
 target_link_libraries(mem-other-addresses $<TARGET_PROPERTY:sim,LINK_LIBRARIES>)
-target_link_options(mem-other-addresses PRIVATE LINKER:-Bsymbolic,--wrap=symbol_resolve)
+# It is also laid out as older linkers did, with the symbols in the segment of the code.
+target_link_options(mem-other-addresses PRIVATE
+  LINKER:-Bsymbolic,--wrap=symbol_resolve,-z,noseparate-code,--hash-style=sysv)
 set_target_properties(mem-other-addresses PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${TEST_BIN_DIR}/other-addresses)
 

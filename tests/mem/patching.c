@@ -63,7 +63,7 @@ TEST(patched_functions_do_the_same)
     EXPECT(patches_apply(patches, COUNT));
     call_all();
     EXPECT(hooked_calls == COUNT * ARGUMENT_COUNT);
-    EXPECT(memcmp(marked, "\xf3\x0f\x1e\xfa\xe9", 5) == 0);
+    EXPECT(memcmp((const uint8_t *)marked, "\xf3\x0f\x1e\xfa\xe9", 5) == 0);
 }
 
 TEST(unsafe_prologues_are_refused)
