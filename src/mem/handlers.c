@@ -175,11 +175,19 @@ static CUresult on_unload(word a, word b, word c, word d, word e, const struct s
     return result;
 }
 
+static CUresult proceed_alone(const struct site *site, word a, word b)
+{
+    bool outer = in_context_call;
+    in_context_call = true;
+    CUresult result = proceed(site, a, b, 0, 0, 0);
+    in_context_call = outer;
+    return result;
+}
+
 static CUresult finish_context(struct release *release, CUresult result, bool survives)
 {
     ledger_recheck(true);
     ledger_end_release(release, result || survives ? NOT_RELEASED : RELEASED);
-    in_context_call = false;
     return result;
 }
 
@@ -189,9 +197,8 @@ static CUresult on_destroy(CUcontext context, word b, word c, word d, word e,
     if (in_context_call)
         return proceed(site, (word)context, b, c, d, e);
     struct release release;
-    in_context_call = true;
     ledger_begin_context_release(&release, context);
-    return finish_context(&release, proceed(site, (word)context, b, c, d, e), false);
+    return finish_context(&release, proceed_alone(site, (word)context, 0), false);
 }
 
 static bool primary_is_active(CUdevice device)
@@ -201,17 +208,20 @@ static bool primary_is_active(CUdevice device)
     return !driver.primary_state(device, &flags, &active) && active;
 }
 
+// Only a retain tells the context's handle. Listeners run with the hooks in force.
 static CUresult end_primary(const struct site *site, CUdevice device)
 {
     struct release release;
     CUcontext context = NULL;
     in_context_call = true;
-    // Only a retain tells the context's handle.
     bool retained = primary_is_active(device) && !driver.primary_retain(&context, device);
+    in_context_call = false;
     ledger_begin_context_release(&release, retained ? context : NULL);
+    in_context_call = true;
     if (retained)
         driver.primary_release(device);
-    CUresult result = proceed(site, (word)device, 0, 0, 0, 0);
+    in_context_call = false;
+    CUresult result = proceed_alone(site, (word)device, 0);
     return finish_context(&release, result, primary_is_active(device));
 }
 
@@ -225,15 +235,6 @@ static unsigned count_retains(CUdevice device, int change)
     retains[device] = change && (before || change > 0) ? before + change : 0;
     pthread_mutex_unlock(&retains_lock);
     return before;
-}
-
-static CUresult proceed_alone(const struct site *site, word a, word b)
-{
-    bool outer = in_context_call;
-    in_context_call = true;
-    CUresult result = proceed(site, a, b, 0, 0, 0);
-    in_context_call = outer;
-    return result;
 }
 
 static CUresult on_retain(CUcontext *context, CUdevice device, word c, word d, word e,

@@ -350,6 +350,30 @@ TEST(listener_calls_the_driver)
     EXPECT(to_free);
 }
 
+static void release_primary_once(void *user, enum culvert_mem_event event, void *start, size_t size)
+{
+    bool *done = user;
+    if (!*done) {
+        *done = true;
+        OK(cuDevicePrimaryCtxRelease(0));
+    }
+}
+
+TEST(listener_ends_another_context)
+{
+    record_events();
+    use_primary_context();
+    CUdeviceptr in_primary = allocate(SIZE);
+    EXPECT_BORN(in_primary, SIZE, CULVERT_MEM_DEVICE);
+    CUcontext context;
+    OK(cuCtxCreate(&context, NULL, 0, 0));
+    allocate(SIZE);
+    static bool done;
+    OK(culvert_mem_subscribe(release_primary_once, &done));
+    OK(cuCtxDestroy(context));
+    EXPECT_GONE(in_primary, SIZE);
+}
+
 static void churn(unsigned number)
 {
     use_primary_context();
