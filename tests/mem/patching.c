@@ -14,13 +14,23 @@
 typedef int function(int);
 
 function frame, marked, relative_with_immediate, relative_vector, short_condition, near_condition,
-    counter_condition, short_jump, near_jump, indirect_jump, near_call, tiny, across_cache_lines,
-    loops_into_itself, returns_into_itself, too_short;
+    counter_condition, short_jump, near_jump, indirect_jump, near_call, slow, tiny,
+    across_cache_lines, loops_into_itself, returns_into_itself, too_short;
 
-static function *const movable[] = {
-    frame,          marked,    relative_with_immediate, relative_vector, short_condition,
-    near_condition, near_jump, counter_condition,       short_jump,      indirect_jump,
-    near_call,      tiny,      across_cache_lines};
+static function *const movable[] = {frame,
+                                    marked,
+                                    relative_with_immediate,
+                                    relative_vector,
+                                    short_condition,
+                                    near_condition,
+                                    near_jump,
+                                    counter_condition,
+                                    short_jump,
+                                    indirect_jump,
+                                    near_call,
+                                    tiny,
+                                    across_cache_lines,
+                                    slow};
 
 #define COUNT COUNT_OF(movable)
 
@@ -80,12 +90,14 @@ TEST(unsafe_prologues_are_refused)
 static void *keep_calling(void *unused)
 {
     threads_running++;
-    while (!stop)
+    while (!stop) {
         call_all();
+        for (int i = 0; i < 20; i++)
+            EXPECT(slow(i) == i + 4);
+    }
     return unused;
 }
 
-// They do little else, so those that are preempted are mostly within the bytes to be replaced.
 TEST(threads_run_the_functions_being_patched)
 {
     pthread_t threads[THREAD_COUNT];

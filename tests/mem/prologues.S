@@ -87,6 +87,13 @@ function near_call
     add %eax, %eax
     ret
 
+// A thread that is preempted here has mostly stopped after one of the pauses.
+function slow
+    pause
+    pause
+    leal 4(%rdi), %eax
+    ret
+
 function tiny
     mov %edi, %eax
     ret
