@@ -16,6 +16,7 @@
 
 #define SCAN_LIMIT MIB          // of a call's arguments, and of each exposed range
 #define POLLED_LIMIT (64 * KIB) // exposed ranges up to this size are exchanged all the time
+#define COSTLY_BYTES (256 * MIB)
 #define SHORTEST_POLL_NS (20 * NS_PER_US)
 #define LONGEST_POLL_NS (20 * NS_PER_MS)
 
@@ -103,6 +104,12 @@ static bool expose(struct region *region)
 {
     if (!mirror_start(&region->mirror))
         return false;
+    if (region->mirror.size >= COSTLY_BYTES)
+        log_once(
+            LOG_WARN,
+            "the GPU may use %zu MiB of the program's own memory, which makes every launch and "
+            "wait slow; allocate it with cudaHostAlloc instead",
+            region->mirror.size / MIB);
     region->next_exposed = exposed;
     exposed = region;
     hidden_count--;
@@ -158,8 +165,8 @@ static uint64_t next_pointer_to_hidden(const struct call *call)
                      (call->number == CALL_cvCopy ? sizeof(struct linear_copy) : 0);
     pthread_mutex_lock(&exchange_lock);
     uint64_t pointer = find_pointer(call->message.bytes + skipped, call->message.size - skipped);
-    for (const struct region *at = exposed; at && !pointer; at = at->next_exposed)
-        if (!at->loan)
+    for (const struct region *at = exposed; at && hidden_count && !pointer; at = at->next_exposed)
+        if (!at->loan && is_still_mapped(at))
             pointer = find_pointer(at->mirror.near, at->mirror.size);
     pthread_mutex_unlock(&exchange_lock);
     return pointer;

@@ -132,7 +132,8 @@ void order_call(struct call *call)
 {
     struct lane *own = this_thread.lane;
     // A callback holds up its stream, and with it perhaps the deferred calls of any lane.
-    enum order order = this_thread.in_callback ? ORDER_NONE : call_traits[call->number].order;
+    enum order order =
+        this_thread.in_callback && !call->may_defer ? ORDER_NONE : call_traits[call->number].order;
     state_lock();
     if (order == ORDER_STREAM)
         order_in_stream(call, own);

@@ -157,6 +157,8 @@ CUresult stage_download(struct linear_copy copy, CUstream stream)
     if (result)
         return result;
     size_t step = piece_size(copy.size);
+    // The upload before may belong to a destroyed stream that had the same handle.
+    result = await_slot(staging, staging->turn - 1);
     size_t queued = 0;
     for (size_t at = 0, turn = staging->turn; !result && at < copy.size; at += step, turn++) {
         for (; !result && queued < smaller(copy.size, at + SLOTS * step); queued += step) {
