@@ -64,6 +64,19 @@ static struct allocation *already_open(CUcontext context, const struct exported 
     return known;
 }
 
+// Only one context of each device may open an export.
+static bool is_open_on_device(CUdevice device, const struct exported *shared)
+{
+    uint64_t from = 0;
+    for (const struct allocation *at; (at = allocation_first((struct span){from, ~from}));) {
+        if (at->exporter == shared->process && at->arena_offset == shared->offset &&
+            at->context->device == device)
+            return true;
+        from = at->span.start + at->span.size;
+    }
+    return false;
+}
+
 CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)
 {
     ENTER(NEED_GOOD_CONTEXT);
@@ -73,6 +86,7 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle handle, unsi
     struct allocation *imported = already_open(call.context, &shared);
     if (!imported) {
         void *memory;
+        REQUIRE(!is_open_on_device(call.context->device, &shared), INVALID_HANDLE);
         TRY(map_export(&memory, &shared));
         struct span span = {(uintptr_t)memory, shared.size};
         imported = allocation_list(MEMORY_IMPORTED, span, call.context, call.context);

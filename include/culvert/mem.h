@@ -21,7 +21,7 @@ enum culvert_mem_status {
     CULVERT_MEM_DRIVER_FAILED,   /* a driver call failed, or there is no driver */
     CULVERT_MEM_REGISTER_FAILED, /* the caller's own callback failed */
     CULVERT_MEM_STALE_HANDLE,    /* the exporter has freed this memory */
-    CULVERT_MEM_BUSY             /* a mapping that is still in use is in the way */
+    CULVERT_MEM_BUSY             /* a region or mapping that is still in use is in the way */
 };
 
 /* One line on this thread's latest failure. Valid until its next one. */

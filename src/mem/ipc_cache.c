@@ -19,6 +19,7 @@
 struct importer {
     CUcontext context;
     unsigned long long context_id;
+    CUdevice device;         // set by the first open
     struct handle_map peers; // by exporter
     struct idle_list idle;
     size_t mappings;
@@ -297,6 +298,30 @@ static CUresult open_patiently(const struct mapping *mapping, const unsigned cha
     }
 }
 
+struct rivalry {
+    const struct mapping *mapping;
+    bool found;
+};
+
+static bool note_rival(void *value, void *argument)
+{
+    const struct importer *other = value;
+    struct rivalry *rivalry = argument;
+    const struct importer *own = rivalry->mapping->importer;
+    const struct peer *peer = handle_map_get(&other->peers, rivalry->mapping->exporter);
+    if (other != own && other->device == own->device && peer && first_in(peer, ALL_ADDRESSES))
+        rivalry->found = true;
+    return false;
+}
+
+// The driver lets only one context of a device open a process's memory.
+static bool has_rival_context(const struct mapping *mapping)
+{
+    struct rivalry rivalry = {mapping, false};
+    handle_map_sweep(&importers, note_rival, &rivalry);
+    return rivalry.found;
+}
+
 // Other errors are about this process, or pass.
 static bool is_about_the_peer(CUresult result)
 {
@@ -321,9 +346,16 @@ static enum culvert_mem_status open_mapping(struct mapping *mapping,
     await_closes(mapping);
     CUresult result = open_patiently(mapping, handle->driver_handle, &address);
     struct mapping *none = NULL;
+    CUdevice device = 0;
+    driver.current_device(&device);
+    bool has_rival = false;
     pthread_mutex_lock(&lock);
-    if (mapping->importer)
-        learn_access(mapping->peer, handle->device, result);
+    if (mapping->importer) {
+        mapping->importer->device = device;
+        has_rival = result == CUDA_ERROR_INVALID_HANDLE && has_rival_context(mapping);
+        if (!has_rival)
+            learn_access(mapping->peer, handle->device, result);
+    }
     if (!result) {
         mapping->address = address;
         stats.misses++;
@@ -332,6 +364,10 @@ static enum culvert_mem_status open_mapping(struct mapping *mapping,
     }
     pthread_cond_broadcast(&driver_returned);
     pthread_mutex_unlock(&lock);
+    if (has_rival)
+        return FAIL(CULVERT_MEM_BUSY,
+                    "another context of this device has the exporter's memory open, and the driver "
+                    "allows only one; use that context, or flush the cache in it");
     if (result == CUDA_ERROR_ALREADY_MAPPED)
         return FAIL(CULVERT_MEM_BUSY, "another mapping of the exporter's memory is in the way; put "
                                       "back those of memory that it has freed, and try again");

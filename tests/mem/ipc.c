@@ -204,18 +204,31 @@ TEST(failed_open_leaves_no_entry)
     EXPECT(strstr(culvert_mem_error(), "make a context current"));
 }
 
-TEST(each_context_opens_for_itself)
+TEST(new_context_opens_again)
 {
     start_with_handles();
     use(0);
     OK(cuDevicePrimaryCtxRelease(0));
     use_primary_context(); // the same handle, but a new context
+    OK(try_to_open(&handles[0]));
     use(0);
     EXPECT(stats().misses == 2 && stats().entries == 1);
+}
+
+TEST(one_context_of_a_device_may_open)
+{
+    start_with_handles();
+    use(0);
     CUcontext other;
     OK(cuCtxCreate(&other, NULL, 0, 0));
+    EXPECT(try_to_open(&handles[0]) == CULVERT_MEM_BUSY && stats().entries == 1);
+    EXPECT(strstr(culvert_mem_error(), "another context"));
+    EXPECT(culvert_mem_ipc_access(&handles[0]) == CULVERT_MEM_ACCESS_UNKNOWN);
+    use_primary_context();
+    OK(culvert_mem_ipc_flush(&handles[0]));
+    OK(cuCtxSetCurrent(other));
+    OK(try_to_open(&handles[0]));
     use(0);
-    EXPECT(stats().misses == 3 && stats().entries == 2);
 }
 
 TEST(own_handle_needs_no_mapping)
