@@ -2,6 +2,7 @@
 // if libucs.so.0 and its CUDA module can be loaded. Prints medians.
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -16,8 +17,11 @@
 #define BUFFER_COUNT 64 // of those allocations, which a program sends again and again
 #define MOST_THREADS 16
 #define ROUNDS 7
-#define ROUND_NS (20 * NS_PER_MS)
+#define REPEATS 5 // of each comparison of one thread with many
+#define ROUND_NS (15 * NS_PER_MS)
 
+static int cpus[MOST_THREADS];
+static unsigned cpu_count;
 static CUcontext context;
 static void *device_buffers[ALLOCATION_COUNT];
 static void *host_buffers[BUFFER_COUNT];
@@ -63,6 +67,30 @@ static void ask_ucx(void *const *buffers, size_t count)
         ucx_lookup(buffers[i], 1, info);
 }
 
+// A table lookup of about the same work, on memory of the thread's own. No code scales better than
+// this does, which is less than perfectly where threads share a core.
+__attribute__((noinline)) static bool look_in_own_table(uint64_t address,
+                                                        struct culvert_mem_info *info)
+{
+    static _Thread_local struct {
+        uint64_t address;
+        struct culvert_mem_info info;
+    } table[1024];
+    size_t slot = hash_word(0, address) % COUNT_OF(table);
+    if (table[slot].address != address)
+        table[slot].address = address;
+    *info = table[slot].info;
+    __asm__ volatile("" : : "r"(table), "r"(info) : "memory");
+    return info->size == 0;
+}
+
+static void ask_control(void *const *buffers, size_t count)
+{
+    struct culvert_mem_info info;
+    for (size_t i = 0; i < count; i++)
+        EXPECT(look_in_own_table((uintptr_t)buffers[i], &info));
+}
+
 static void open_cached(void *const *buffers, size_t count)
 {
     struct culvert_mem_ipc_mapping *mapping;
@@ -87,14 +115,44 @@ static int compare(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static double median(double samples[ROUNDS])
+static double median(double *samples, size_t count)
 {
-    qsort(samples, ROUNDS, sizeof *samples, compare);
-    return samples[ROUNDS / 2];
+    qsort(samples, count, sizeof *samples, compare);
+    return samples[count / 2];
+}
+
+static bool is_first_of_its_core(int cpu)
+{
+    char path[96], siblings[32] = "";
+    snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
+    FILE *file = fopen(path, "re");
+    bool known = file && fgets(siblings, sizeof siblings, file);
+    if (file)
+        fclose(file);
+    return !known || strtol(siblings, NULL, 10) == cpu;
+}
+
+// One of each core comes first.
+static void choose_cpus(void)
+{
+    cpu_set_t allowed;
+    OK(sched_getaffinity(0, sizeof allowed, &allowed));
+    unsigned wanted = (unsigned)smaller(MOST_THREADS, usable_cores()), cores = 0;
+    for (int pass = 0; pass < 2; pass++) {
+        for (int cpu = 0; cpu < CPU_SETSIZE && cpu_count < wanted; cpu++)
+            if (CPU_ISSET(cpu, &allowed) && is_first_of_its_core(cpu) == (pass == 0))
+                cpus[cpu_count++] = cpu;
+        cores = pass == 0 ? cpu_count : cores;
+    }
+    printf("%u CPUs on %u cores\n", cpu_count, cores);
 }
 
 static void time_one_thread(unsigned number)
 {
+    cpu_set_t own;
+    CPU_ZERO(&own);
+    CPU_SET(cpus[number], &own);
+    OK(sched_setaffinity(0, sizeof own, &own));
     OK(cuCtxSetCurrent(context));
     trial.batch(trial.buffers, trial.count);
     double samples[ROUNDS];
@@ -108,7 +166,7 @@ static void time_one_thread(unsigned number)
         while ((now = clock_ns()) - start < ROUND_NS);
         samples[round] = (double)(now - start) / (double)done;
     }
-    trial.ns[number] = median(samples);
+    trial.ns[number] = median(samples, ROUNDS);
 }
 
 // Nanoseconds an operation, on each of the threads.
@@ -129,14 +187,35 @@ static double measure(void (*batch)(void *const *, size_t), void *const *buffers
 
 static double report_lookups(const char *name, void (*batch)(void *const *, size_t))
 {
-    unsigned threads = (unsigned)smaller(MOST_THREADS, usable_cores());
     double alone = measure(batch, device_buffers, BUFFER_COUNT, 1);
-    double crowded = measure(batch, device_buffers, BUFFER_COUNT, threads);
-    printf("%-8s %6.1f ns; host memory %6.1f; all %d buffers %6.1f; %u threads %7.1f, "
-           "efficiency %.2f\n",
-           name, alone, measure(batch, host_buffers, BUFFER_COUNT, 1), ALLOCATION_COUNT,
-           measure(batch, device_buffers, ALLOCATION_COUNT, 1), threads, crowded, alone / crowded);
+    printf("%-8s %6.1f ns; host memory %6.1f; all %d buffers %6.1f; %u threads %7.1f\n", name,
+           alone, measure(batch, host_buffers, BUFFER_COUNT, 1), ALLOCATION_COUNT,
+           measure(batch, device_buffers, ALLOCATION_COUNT, 1), cpu_count,
+           measure(batch, device_buffers, BUFFER_COUNT, cpu_count));
     return alone;
+}
+
+// Efficiency is one thread's time for a lookup, over the time that each of many threads takes.
+static void report_scaling(void)
+{
+    static void (*const batches[])(void *const *, size_t) = {ask_cache, ask_control};
+    static const char *const names[] = {"culvert", "control"};
+    unsigned half = (cpu_count + 1) / 2;
+    double at_half[COUNT_OF(batches)][REPEATS], at_all[COUNT_OF(batches)][REPEATS];
+    for (int repeat = 0; repeat < REPEATS; repeat++) {
+        for (size_t i = 0; i < COUNT_OF(batches); i++) {
+            double alone = measure(batches[i], device_buffers, BUFFER_COUNT, 1);
+            at_half[i][repeat] = alone / measure(batches[i], device_buffers, BUFFER_COUNT, half);
+            at_all[i][repeat] =
+                alone / measure(batches[i], device_buffers, BUFFER_COUNT, cpu_count);
+        }
+    }
+    for (size_t i = 0; i < COUNT_OF(batches); i++) {
+        double typical = median(at_all[i], REPEATS);
+        printf("%s efficiency: %.2f on %u threads; %.2f on %u (from %.2f to %.2f)\n", names[i],
+               median(at_half[i], REPEATS), half, typical, cpu_count, at_all[i][0],
+               at_all[i][REPEATS - 1]);
+    }
 }
 
 static void allocate_buffers(void)
@@ -176,7 +255,7 @@ static double time_real_open(void)
         samples[round] = (double)(clock_ns() - start);
         OK(cuIpcCloseMemHandle(address));
     }
-    return median(samples);
+    return median(samples, ROUNDS);
 }
 
 static int accept_region(void *user, struct culvert_mem_region *region)
@@ -191,6 +270,7 @@ static void forget_region(void *user, const struct culvert_mem_region *region)
 int main(void)
 {
     setvbuf(stdout, NULL, _IOLBF, 0);
+    choose_cpus();
     if (fork() == 0) {
         report_ucx();
         _exit(0);
@@ -206,6 +286,7 @@ int main(void)
     handle = exporter_allocate(4 * MIB, 0);
     double driver = report_lookups("driver", ask_driver);
     double cached = report_lookups("culvert", ask_cache);
+    report_scaling();
     printf("type lookup: %.3f of the driver's; registration get and put: %.1f ns\n",
            cached / driver, measure(register_cached, device_buffers, BUFFER_COUNT, 1));
     driver = time_real_open();
