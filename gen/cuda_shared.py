@@ -41,10 +41,9 @@ def scope_of(call: Call, option: str) -> str:
 def traits(call: Call) -> str:
     asks = "query" in call.options or "remember" in call.options
     effect = "QUERY" if asks else "SYNC" if "sync" in call.options else "WORK"
-    return (
-        f'    [CALL_{call.name}] = {{"{call.name}", EFFECT_{effect}, '
-        f"ORDER_{order_of(call).upper()}, {scope_of(call, 'remember')}, {scope_of(call, 'forget')}}},"
-    )
+    fields = [f'"{call.name}"', f"EFFECT_{effect}", f"ORDER_{order_of(call).upper()}"]
+    fields += [scope_of(call, "remember"), scope_of(call, "forget")]
+    return f"    [CALL_{call.name}] = {{{', '.join(fields)}}},"
 
 
 def write(cuda: CudaApi, folder: Path) -> None:

@@ -46,7 +46,7 @@ def write(cuda: CudaApi, folder: Path) -> None:
             *(f"    __typeof__({name}) *{name};" for name in declared),
             "};",
             f"#define DRIVER_FUNCTIONS {len(declared)}",
-            "// In the order of the members: each name, and that of its per-thread variant or null.",
+            "// For each member: its name, and that of its per-thread variant or null.",
             "extern const char *const driver_symbols[DRIVER_FUNCTIONS][2];",
             "extern CUresult (*const handlers[CALL_LIMIT])(struct request *request);",
             *(handler_signature(call) + ";" for call in raw),

@@ -123,7 +123,7 @@ def assert_passes_silently(result: subprocess.CompletedProcess[str]) -> None:
 
 
 class Server:
-    """A running `culvert serve --sim`. Its clients load the library through LD_LIBRARY_PATH."""
+    """A running server, on the simulator by default. Its clients use LD_LIBRARY_PATH alone."""
 
     def __init__(self, build: Build, folder: Path, *options: str, env: Settings = None):
         self.build = build
@@ -131,9 +131,10 @@ class Server:
         self.address = f"unix:{self.socket}"
         self._log = folder / "server.log"
         self._clients: list[subprocess.Popen[str]] = []
+        driver = [] if "--driver" in options else ["--sim"]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [build.culvert, "serve", "--sim", "--listen", self.address, *options],
+                [build.culvert, "serve", *driver, "--listen", self.address, *options],
                 env=build.environment(env),
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import ROOT, Server, assert_passes_silently, wait_until
+from harness import ROOT, Server, assert_passes_silently
 
 NOT_SUPPORTED = 801
 MODES = {"waiting": {"CULVERT_SYNC": "1"}, "shortcuts": {}}
@@ -29,28 +29,10 @@ def cases(macro):
     return re.findall(rf"^{macro}\((\w+)\)", CASE_SOURCES, re.MULTILINE)
 
 
-class EchoServer(Server):
-    """A server whose workers load the echo driver in place of the simulator."""
-
-    def __init__(self, build, folder):
-        self.build = build
-        self.socket = folder / "socket"
-        self.address = f"unix:{self.socket}"
-        self._log = folder / "server.log"
-        self._clients = []
-        driver = build.program("echo/libcuda.so.1")
-        command = [build.culvert, "serve", "--driver", driver, "--listen", self.address]
-        with self._log.open("w") as log:
-            self.process = subprocess.Popen(
-                command, env=build.environment(), stdout=log, stderr=log, start_new_session=True
-            )
-        wait_until(self._is_listening, "the server listens")
-
-
 @contextlib.contextmanager
 def serving_echo(build):
     with tempfile.TemporaryDirectory(prefix="culvert-") as folder:
-        server = EchoServer(build, Path(folder))
+        server = Server(build, Path(folder), "--driver", str(build.program("echo/libcuda.so.1")))
         try:
             yield server
         finally:

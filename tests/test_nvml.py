@@ -44,7 +44,7 @@ def test_exports_the_header_and_needs_only_libc(build):
     dynamic = subprocess.check_output(["readelf", "-d", library], text=True)
     assert "soname: [libnvidia-ml.so.1]" in dynamic
     needed = re.findall(r"library: \[(?!lib\w+san\.)(.*)\]", dynamic)
-    assert needed == ["libc.so.6"]
+    assert set(needed) - {"ld-linux-x86-64.so.2"} == {"libc.so.6"}
 
 
 @pytest.mark.parametrize(

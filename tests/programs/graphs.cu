@@ -60,10 +60,24 @@ CASE(replays_use_pinned_memory_as_it_is_then)
     expect_replays_use(pinned_words(2));
 }
 
-CASE(replays_use_pageable_memory_as_it_is_then)
+// The driver reads a pageable source when the graph is launched, so no host function writes it.
+CASE(replays_use_pageable_memory_as_it_is_at_launch)
 {
-    uint32_t host[2];
-    expect_replays_use(host);
+    uint32_t host[2] = {0, 0};
+    uint32_t *device = device_words(1);
+    cudaStream_t stream = new_stream();
+    cudaGraphExec_t executable = instantiate(capture(stream, [&] {
+        OK(cudaMemcpyAsync(device, host, sizeof *host, cudaMemcpyHostToDevice, stream));
+        fold_word<<<1, 1, 0, stream>>>(device, 5);
+        OK(cudaMemcpyAsync(host + 1, device, sizeof *host, cudaMemcpyDeviceToHost, stream));
+    }));
+    for (uint32_t round : {1, 2, 2, 3}) {
+        host[0] = round;
+        host[1] = 0;
+        replay(executable, stream);
+        EXPECT_EQ(host[1], folded(round, 5));
+    }
+    OK(cudaGraphExecDestroy(executable));
 }
 
 CASE(replays_use_registered_memory_as_it_is_then)

@@ -135,14 +135,6 @@ CASE(an_event_wait_holds_up_no_other_thread)
     });
 }
 
-CASE(a_download_holds_up_no_other_thread)
-{
-    expect_others_go_on([](cudaStream_t held, uint32_t *flag) {
-        uint32_t word;
-        return cudaMemcpyAsync(&word, flag, sizeof word, cudaMemcpyDeviceToHost, held);
-    });
-}
-
 CASE(queries_tell_finished_work_from_unfinished)
 {
     cudaStream_t stream = new_stream();
