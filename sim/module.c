@@ -252,6 +252,9 @@ CUresult cuModuleLoad(CUmodule *module, const char *path)
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned option_count,
                             CUjit_option *options, void **values)
 {
+    // NVIDIA's driver takes the runtime's wrapper as a library only.
+    if (image && has_magic(image, FATBIN_WRAPPER_MAGIC))
+        return CUDA_ERROR_INVALID_IMAGE;
     return cuModuleLoadData(module, image);
 }
 

@@ -1,6 +1,7 @@
 // Reservations and mappings, stream-ordered pools, and the descriptors that share them.
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "base/range_index.h"
 #include "client/address_space.h"
 #include "client/allocations.h"
@@ -16,12 +17,15 @@ static CUresult check_placement(const CUmemLocation *location, CUmemAllocationTy
 {
     bool on_host = location && location->type >= CU_MEM_LOCATION_TYPE_HOST &&
                    location->type <= CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT;
+    // Libraries probe for both and carry on, so neither is worth a warning.
     if (on_host || type == CU_MEM_ALLOCATION_TYPE_MANAGED)
-        return REFUSE("host or managed memory from cuMemCreate or a pool",
-                      "the driver would map it in the worker only; use cuMemHostAlloc");
-    if (handle_types & CU_MEM_HANDLE_TYPE_FABRIC)
-        return REFUSE("CU_MEM_HANDLE_TYPE_FABRIC", "use a POSIX file descriptor");
-    return CUDA_SUCCESS;
+        log_once(LOG_INFO, "host or managed memory from cuMemCreate or a pool is not supported: "
+                           "the driver would map it in the worker only; use cuMemHostAlloc");
+    else if (handle_types & CU_MEM_HANDLE_TYPE_FABRIC)
+        log_once(LOG_INFO, "CU_MEM_HANDLE_TYPE_FABRIC is not supported: use a file descriptor");
+    else
+        return CUDA_SUCCESS;
+    return CUDA_ERROR_NOT_SUPPORTED;
 }
 
 CUresult client_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
