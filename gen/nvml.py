@@ -1,10 +1,10 @@
 """Generates both ends of NVML's marshalling from nvml.h and api/nvml/."""
 
-import argparse
 import sys
 from pathlib import Path
 
 from gen import description, marshal
+from gen.command import parse_arguments
 from gen.description import Api, Call, DescriptionError
 from gen.header import Header, Prototype, preprocess
 from gen.text import function, includes, write_source
@@ -160,11 +160,7 @@ def write_worker(api: Api, output: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--compiler", default="cc", help="the C compiler, used to preprocess")
-    parser.add_argument("--include", type=Path, required=True, help="the folder of nvml.h")
-    parser.add_argument("--output", type=Path, required=True)
-    args = parser.parse_args()
+    args = parse_arguments(__doc__, "nvml.h")
     flags = [f"-I{args.include}", f"-I{ROOT / 'src'}"]
     header = Header(preprocess(args.compiler, f'#include "{DECLARATIONS}"\n', flags))
     try:
