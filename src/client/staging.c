@@ -67,27 +67,36 @@ static struct staging *take_idle(struct context *context, uint64_t user)
     return staging;
 }
 
+static CUresult make_staging(struct staging **made)
+{
+    struct staging *staging = calloc(1, sizeof *staging);
+    CUresult result = staging ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    for (int i = 0; !result && i < SLOTS; i++)
+        result = client_cuEventCreate(&staging->released[i], CU_EVENT_DISABLE_TIMING);
+    if (!result)
+        result = pinned_allocate((void **)&staging->memory, SLOTS * SLOT_BYTES, KIND_PINNED, 0);
+    if (!result) {
+        *made = staging;
+        return CUDA_SUCCESS;
+    }
+    for (int i = 0; staging && i < SLOTS && staging->released[i]; i++)
+        client_cuEventDestroy_v2(staging->released[i]);
+    free(staging);
+    return result;
+}
+
 static CUresult borrow(struct staging **borrowed, CUstream stream)
 {
     struct context *context = this_thread.context;
     uint64_t user = stream_identity(stream);
     struct staging *staging = take_idle(context, user);
-    CUresult result = CUDA_SUCCESS;
     if (!staging) {
-        if (++context->staging_count > STAGING_LIMIT) {
+        CUresult result = ++context->staging_count > STAGING_LIMIT ? CUDA_ERROR_OUT_OF_MEMORY
+                                                                   : make_staging(&staging);
+        if (result) {
             context->staging_count--;
-            return CUDA_ERROR_OUT_OF_MEMORY;
+            return result;
         }
-        staging = calloc(1, sizeof *staging);
-        result = staging ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
-        for (int i = 0; !result && i < SLOTS; i++)
-            result = client_cuEventCreate(&staging->released[i], CU_EVENT_DISABLE_TIMING);
-        if (!result)
-            result = pinned_allocate((void **)&staging->memory, SLOTS * SLOT_BYTES, KIND_PINNED, 0);
-    }
-    if (result) {
-        free(staging);
-        return result;
     }
     staging->user = user;
     *borrowed = staging;
