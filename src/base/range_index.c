@@ -2,47 +2,52 @@
 
 #include <stdlib.h>
 
-#define BLOCK_ENTRIES 64
+#define BLOCK_SPANS 64
 
-struct range_entry {
-    uint64_t start;
-    void *target;
+struct summary {
+    uint32_t size; // saturated
+    uint32_t tag;
 };
 
-// Never empty.
+// Never empty. A search reads the arrays in this order, and stops as early as it can.
 struct block {
     size_t count;
-    struct range_entry spans[BLOCK_ENTRIES];
+    uint64_t starts[BLOCK_SPANS];
+    struct summary summaries[BLOCK_SPANS];
+    struct span *spans[BLOCK_SPANS];
 };
 
 // The position after the last span that starts at or before some address.
 struct place {
-    size_t block;
+    size_t number;
+    struct block *block;
     size_t slot; // zero only if there is no such span
 };
 
-static size_t count_up_to(const struct range_entry *entries, size_t count, uint64_t address)
+#define OPEN_GAP(array, count, at)                                                                 \
+    memmove((array) + (at) + 1, (array) + (at), ((count) - (at)) * sizeof(uint64_t))
+#define CLOSE_GAP(array, count, at)                                                                \
+    memmove((array) + (at), (array) + (at) + 1, ((count) - (at)-1) * sizeof(uint64_t))
+
+_Static_assert(sizeof(struct summary) == sizeof(uint64_t), "all arrays here have such elements");
+
+static size_t count_up_to(const uint64_t *starts, size_t count, uint64_t address)
 {
     size_t low = 0;
     for (; count > 1; count -= count / 2)
-        low += entries[low + count / 2].start <= address ? count / 2 : 0;
-    return low + (count && entries[low].start <= address);
-}
-
-static struct block *block_at(const struct range_index *index, size_t number)
-{
-    return index->blocks[number].target;
+        low += starts[low + count / 2] <= address ? count / 2 : 0;
+    return low + (count && starts[low] <= address);
 }
 
 // The index must have a block.
 static struct place locate(const struct range_index *index, uint64_t address)
 {
-    size_t number = larger(count_up_to(index->blocks, index->block_count, address), 1) - 1;
-    const struct block *block = block_at(index, number);
+    size_t number = larger(count_up_to(index->starts, index->block_count, address), 1) - 1;
+    struct block *block = index->blocks[number];
     // The search's reads depend on each other, so their lines are all requested first.
-    for (size_t at = 0; at < sizeof *block; at += CACHE_LINE)
+    for (size_t at = 0; at < offsetof(struct block, spans); at += CACHE_LINE)
         __builtin_prefetch((const char *)block + at);
-    return (struct place){number, count_up_to(block->spans, block->count, address)};
+    return (struct place){number, block, count_up_to(block->starts, block->count, address)};
 }
 
 struct span *range_index_first(const struct range_index *index, uint64_t start, uint64_t end)
@@ -50,16 +55,15 @@ struct span *range_index_first(const struct range_index *index, uint64_t start, 
     if (!index->block_count || start >= end)
         return NULL;
     struct place place = locate(index, start);
-    const struct block *block = block_at(index, place.block);
-    struct span *before = place.slot ? block->spans[place.slot - 1].target : NULL;
+    struct span *before = place.slot ? place.block->spans[place.slot - 1] : NULL;
     if (before && start - before->start < before->size)
         return before;
-    const struct range_entry *after = NULL;
-    if (place.slot < block->count)
-        after = &block->spans[place.slot];
-    else if (place.block + 1 < index->block_count)
-        after = block_at(index, place.block + 1)->spans;
-    return after && after->start < end ? after->target : NULL;
+    if (place.slot == place.block->count) {
+        if (place.number + 1 == index->block_count)
+            return NULL;
+        place = (struct place){.block = index->blocks[place.number + 1]};
+    }
+    return place.block->starts[place.slot] < end ? place.block->spans[place.slot] : NULL;
 }
 
 struct span *range_index_find(struct range_index *index, uint64_t address)
@@ -73,73 +77,117 @@ struct span *range_index_find(struct range_index *index, uint64_t address)
     return span;
 }
 
-static void insert(struct range_entry *entries, size_t *count, size_t at, struct range_entry entry)
+uint32_t range_index_tag(struct range_index *index, uint64_t start, uint64_t size)
 {
-    memmove(entries + at + 1, entries + at, (*count - at) * sizeof *entries);
-    entries[at] = entry;
-    ++*count;
+    struct span *span = &index->last_tagged;
+    if (start - span->start >= span->size) {
+        struct place place = index->block_count ? locate(index, start) : (struct place){0};
+        if (!place.slot)
+            return 0;
+        struct summary summary = place.block->summaries[place.slot - 1];
+        *span = (struct span){place.block->starts[place.slot - 1], summary.size};
+        index->last_tag = summary.tag;
+    }
+    uint64_t offset = start - span->start;
+    return offset < span->size && size <= span->size - offset ? index->last_tag : 0;
 }
 
-static void erase(struct range_entry *entries, size_t *count, size_t at)
+// The span's own place; its block is null if it is not in the index.
+static struct place place_of(const struct range_index *index, const struct span *span)
 {
-    --*count;
-    memmove(entries + at, entries + at + 1, (*count - at) * sizeof *entries);
+    struct place place = index->block_count ? locate(index, span->start) : (struct place){0};
+    return place.slot && place.block->spans[--place.slot] == span ? place : (struct place){0};
 }
 
-static bool add_block(struct range_index *index, size_t at, const struct range_entry *spans,
-                      size_t count)
+void range_index_set_tag(struct range_index *index, const struct span *span, uint32_t tag)
 {
-    struct range_entry *blocks = realloc(index->blocks, (index->block_count + 1) * sizeof *blocks);
+    struct place place = place_of(index, span);
+    if (place.block)
+        place.block->summaries[place.slot].tag = tag;
+    index->last_tagged.size = 0;
+}
+
+// The new block is empty, and is to be filled at once.
+static struct block *add_block(struct range_index *index, size_t number)
+{
+    uint64_t *starts = realloc(index->starts, (index->block_count + 1) * sizeof *starts);
+    if (starts)
+        index->starts = starts;
+    struct block **blocks = realloc(index->blocks, (index->block_count + 1) * sizeof(void *));
     if (blocks)
         index->blocks = blocks;
-    struct block *block = blocks ? malloc(sizeof *block) : NULL;
+    struct block *block = starts && blocks ? malloc(sizeof *block) : NULL;
     if (!block)
+        return NULL;
+    OPEN_GAP(starts, index->block_count, number);
+    OPEN_GAP(blocks, index->block_count, number);
+    index->block_count++;
+    block->count = 0;
+    return blocks[number] = block;
+}
+
+// Addresses mostly rise, so a span beyond the last starts a block and leaves the old one full.
+static bool split(struct range_index *index, struct place *place)
+{
+    struct block *old = place->block;
+    struct block *upper = add_block(index, place->number + 1);
+    if (!upper)
         return false;
-    block->count = count;
-    memcpy(block->spans, spans, count * sizeof *spans);
-    insert(blocks, &index->block_count, at, (struct range_entry){spans->start, block});
+    bool at_end = place->slot == BLOCK_SPANS && place->number + 2 == index->block_count;
+    old->count = at_end ? BLOCK_SPANS : BLOCK_SPANS / 2;
+    for (size_t i = old->count; i < BLOCK_SPANS; i++, upper->count++) {
+        upper->starts[upper->count] = old->starts[i];
+        upper->summaries[upper->count] = old->summaries[i];
+        upper->spans[upper->count] = old->spans[i];
+    }
+    if (upper->count)
+        index->starts[place->number + 1] = upper->starts[0];
+    if (place->slot >= old->count)
+        *place = (struct place){place->number + 1, upper, place->slot - old->count};
     return true;
 }
 
 bool range_index_add(struct range_index *index, struct span *span)
 {
     uint64_t end = span->start + span->size;
-    struct range_entry entry = {span->start, span};
     if (end <= span->start || range_index_first(index, span->start, end))
         return false;
-    if (!index->block_count)
-        return add_block(index, 0, &entry, 1);
-    struct place place = locate(index, span->start);
-    struct block *block = block_at(index, place.block);
-    if (block->count == BLOCK_ENTRIES) {
-        if (!add_block(index, place.block + 1, block->spans + BLOCK_ENTRIES / 2, BLOCK_ENTRIES / 2))
-            return false;
-        block->count = BLOCK_ENTRIES / 2;
-        place = locate(index, span->start);
-        block = block_at(index, place.block);
-    }
-    insert(block->spans, &block->count, place.slot, entry);
-    index->blocks[place.block].start = block->spans[0].start;
+    struct place place = index->block_count ? locate(index, span->start)
+                                            : (struct place){.block = add_block(index, 0)};
+    if (!place.block || (place.block->count == BLOCK_SPANS && !split(index, &place)))
+        return false;
+    struct block *block = place.block;
+    OPEN_GAP(block->starts, block->count, place.slot);
+    OPEN_GAP(block->summaries, block->count, place.slot);
+    OPEN_GAP(block->spans, block->count, place.slot);
+    block->count++;
+    block->starts[place.slot] = span->start;
+    block->summaries[place.slot] = (struct summary){(uint32_t)smaller(span->size, UINT32_MAX), 0};
+    block->spans[place.slot] = span;
+    index->starts[place.number] = block->starts[0];
     return true;
 }
 
 void range_index_remove(struct range_index *index, struct span *span)
 {
-    if (!index->block_count)
-        return;
-    struct place place = locate(index, span->start);
-    struct block *block = block_at(index, place.block);
-    if (!place.slot || block->spans[place.slot - 1].target != span)
+    struct place place = place_of(index, span);
+    struct block *block = place.block;
+    if (!block)
         return;
     index->last_hit = NULL;
-    erase(block->spans, &block->count, place.slot - 1);
-    index->blocks[place.block].start = block->spans[0].start;
-    if (!block->count) {
-        free(block);
-        erase(index->blocks, &index->block_count, place.block);
-    }
-    if (!index->block_count) {
+    index->last_tagged.size = 0;
+    CLOSE_GAP(block->starts, block->count, place.slot);
+    CLOSE_GAP(block->summaries, block->count, place.slot);
+    CLOSE_GAP(block->spans, block->count, place.slot);
+    index->starts[place.number] = block->starts[0];
+    if (--block->count)
+        return;
+    free(block);
+    CLOSE_GAP(index->starts, index->block_count, place.number);
+    CLOSE_GAP(index->blocks, index->block_count, place.number);
+    if (!--index->block_count) {
+        free(index->starts);
         free(index->blocks);
-        index->blocks = NULL;
+        *index = (struct range_index){0};
     }
 }

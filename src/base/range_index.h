@@ -9,15 +9,25 @@
 #include "base/numbers.h"
 
 struct range_index {
-    struct range_entry *blocks; // each block's lowest start, and the block
+    uint64_t *starts; // each block's lowest
+    struct block **blocks;
     size_t block_count;
     struct span *last_hit;
+    struct span last_tagged; // the part of a span whose tag was last read, and that tag
+    uint32_t last_tag;
 };
 
 // False if the span is empty, wraps around or overlaps another, or if memory ran out.
 bool range_index_add(struct range_index *index, struct span *span);
 
 void range_index_remove(struct range_index *index, struct span *span);
+
+// A span may have a tag, which is zero at first. Reading it touches no record, so it stays quick
+// when the records outgrow the cache.
+void range_index_set_tag(struct range_index *index, const struct span *span, uint32_t tag);
+
+// The tag of the span that holds all of the range, within its first 4 GiB; else zero. A write.
+uint32_t range_index_tag(struct range_index *index, uint64_t start, uint64_t size);
 
 // The span that holds the address, or NULL. It updates `last_hit`, so it is a write.
 struct span *range_index_find(struct range_index *index, uint64_t address);

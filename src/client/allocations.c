@@ -11,6 +11,21 @@ struct allocation *allocation_find(uint64_t address)
     return (struct allocation *)range_index_find(&allocations, address);
 }
 
+// Plain memory is tagged with its context's number.
+bool is_plain_memory(uint64_t start, uint64_t size)
+{
+    const struct context *context = this_thread.context;
+    return context && size && range_index_tag(&allocations, start, size) == context->number;
+}
+
+void allocation_set_synchronous(struct allocation *allocation, bool synchronous)
+{
+    bool plain = allocation->kind == KIND_DEVICE && allocation->context && !allocation->imported;
+    allocation->synchronous = synchronous;
+    range_index_set_tag(&allocations, &allocation->span,
+                        plain && !synchronous ? allocation->context->number : 0);
+}
+
 struct allocation *allocation_first(uint64_t start, uint64_t end)
 {
     return (struct allocation *)range_index_first(&allocations, start, end);
@@ -81,6 +96,8 @@ bool allocation_add(struct allocation allocation)
             break;
         allocation_drop(stale);
     }
+    if (added)
+        allocation_set_synchronous(record, record->synchronous);
     state_unlock();
     if (!added)
         free(record);
@@ -122,6 +139,8 @@ static bool is_usable(const struct allocation *allocation)
 
 enum memory_kind usable_kind(uint64_t start, uint64_t size)
 {
+    if (is_plain_memory(start, size))
+        return KIND_DEVICE;
     const struct allocation *first = allocation_find(start);
     for (const struct allocation *at = first; size && at && is_usable(at);) {
         if (size <= end_of(at) - start)

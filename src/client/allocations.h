@@ -39,6 +39,11 @@ struct allocation *allocation_find(uint64_t address);
 struct allocation *allocation_first(uint64_t start, uint64_t end);
 void allocation_drop(struct allocation *allocation);
 void device_allocations_drop_all(const struct context *context);
+void allocation_set_synchronous(struct allocation *allocation, bool synchronous);
+
+// Whether the range lies in one ordinary allocation of the current context. It may say no wrongly,
+// but it reads no record. Needs the state lock.
+bool is_plain_memory(uint64_t start, uint64_t size);
 
 // The kind of memory, if all of the range is there for the current context to read and write
 // asynchronously; else KIND_NONE. Needs the state lock.

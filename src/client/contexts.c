@@ -34,6 +34,7 @@ struct context *context_add(CUcontext handle, CUdevice device)
     }
     context->handle = handle;
     context->device = device;
+    context->number = (uint32_t)every_record.count;
     context->legacy = (struct stream){.context = context, .blocking = true};
     return handle_map_put(&contexts, (uintptr_t)handle, context) ? context : NULL;
 }

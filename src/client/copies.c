@@ -40,6 +40,8 @@ bool is_programs_own(uint64_t address)
 // Needs the state lock. `may_be_host` is false where the call takes only a device pointer.
 static struct end examine(uint64_t address, uint64_t size, bool may_be_host)
 {
+    if (is_plain_memory(address, size))
+        return (struct end){.usable = true};
     const struct allocation *found = allocation_find(address);
     if (!found) {
         bool pageable = may_be_host && address && !address_is_workers(address);

@@ -82,8 +82,8 @@ static void correct_for_host(struct answer *answer, const struct allocation *all
 }
 
 // An address that the driver gave for another pointer tells only that there is one.
-static CUresult deliver(const struct answer *answer, const struct allocation *allocation,
-                        CUdeviceptr pointer, void *output)
+static inline CUresult deliver(const struct answer *answer, const struct allocation *allocation,
+                               CUdeviceptr pointer, void *output)
 {
     uint64_t value = answer->value;
     if (value && answer->attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER)
@@ -136,19 +136,25 @@ static unsigned answer_locally(CUdeviceptr pointer, const CUpointer_attribute *a
         return 0;
     const struct context *context = this_thread.context;
     unsigned done = 0;
+    CUresult outcome = CUDA_SUCCESS;
     state_lock();
-    struct allocation *allocation = allocation_find(pointer);
-    for (bool more = allocation || !address_is_workers(pointer); more && done < count; done++) {
+    bool is_plain = is_plain_memory(pointer, 1); // then the common answers need no record
+    struct allocation *allocation = is_plain ? NULL : allocation_find(pointer);
+    bool is_known = is_plain || allocation || !address_is_workers(pointer);
+    for (; is_known && !outcome && done < count && attributes[done] < ATTRIBUTE_LIMIT; done++) {
         unsigned attribute = attributes[done];
+        bool needs_record = !is_plain || !(COMMON_ATTRIBUTES >> attribute & 1);
+        if (needs_record && is_plain)
+            allocation = allocation_find(pointer);
         const struct pointer_answers *known =
-            attribute < ATTRIBUTE_LIMIT ? *home_of(allocation, attribute) : NULL;
+            needs_record ? *home_of(allocation, attribute) : context->common_answers[0];
         if (!known || known->context != context || !known->each[in_a_list][attribute].known ||
             !outputs[done])
             break;
-        *result = deliver(&known->each[in_a_list][attribute], allocation, pointer, outputs[done]);
-        more = !*result;
+        outcome = deliver(&known->each[in_a_list][attribute], allocation, pointer, outputs[done]);
     }
     state_unlock();
+    *result = outcome;
     return done;
 }
 
@@ -191,7 +197,7 @@ CUresult client_cuPointerSetAttribute(const void *value, CUpointer_attribute att
     state_lock();
     struct allocation *allocation = allocation_find(pointer);
     if (allocation) {
-        allocation->synchronous = memcmp(value, &(int){0}, sizeof(int)) != 0;
+        allocation_set_synchronous(allocation, memcmp(value, &(int){0}, sizeof(int)) != 0);
         free(allocation->answers);
         allocation->answers = NULL;
     }

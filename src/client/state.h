@@ -41,6 +41,7 @@ struct event_pool {
 struct context {
     CUcontext handle;
     CUdevice device;
+    uint32_t number; // counted from 1
     bool primary;
     atomic_bool usable;      // started, and not ended since
     atomic_bool destroyed;   // for good, which a primary context never is

@@ -6,8 +6,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/clock.h"
+
 #define WATCH_LIMIT 512
-#define NEVER INT64_MAX
 
 struct watch {
     struct pollfd entries[WATCH_LIMIT];

@@ -17,9 +17,12 @@ static void check_against_model(uint64_t origin)
             first = owner[i];
         EXPECT(range_index_find(&index, origin + at) == owner[at]);
         EXPECT(range_index_first(&index, origin + at, origin + end) == first);
+        bool inside = owner[at] && owner[at] == owner[end - 1];
+        EXPECT(range_index_tag(&index, origin + at, end - at) == (inside ? owner[at]->size : 0));
         if (!first) {
             spans[at] = (struct span){origin + at, end - at};
             EXPECT(range_index_add(&index, &spans[at]));
+            range_index_set_tag(&index, &spans[at], (uint32_t)spans[at].size);
             for (uint64_t i = at; i < end; i++)
                 owner[i] = &spans[at];
         } else if (random_below(&dice, 3)) {
@@ -49,4 +52,21 @@ TEST(range_index_refuses_empty_and_wrapping_spans)
     EXPECT(!range_index_add(&index, &(struct span){UINT64_MAX - 3, 8}));
     EXPECT(!range_index_find(&index, 100) && !range_index_find(&index, UINT64_MAX));
     EXPECT(!range_index_first(&index, 0, UINT64_MAX));
+}
+
+TEST(range_index_finds_spans_that_were_added_in_rising_order)
+{
+    static struct span spans[SPACE];
+    struct range_index index = {0};
+    for (size_t i = 0; i < SPACE; i++) {
+        spans[i] = (struct span){8 * GIB * (i + 1), 6 * GIB};
+        EXPECT(range_index_add(&index, &spans[i]));
+        range_index_set_tag(&index, &spans[i], (uint32_t)i + 1);
+    }
+    for (size_t i = 0; i < SPACE; i++) {
+        EXPECT(range_index_find(&index, spans[i].start + 5 * GIB) == &spans[i]);
+        EXPECT(range_index_tag(&index, spans[i].start + GIB, GIB) == i + 1);
+        EXPECT(!range_index_tag(&index, spans[i].start + GIB, 6 * GIB));
+        range_index_remove(&index, &spans[i]);
+    }
 }
