@@ -10,6 +10,9 @@ target_link_libraries(cuda-client PRIVATE call-traits mirror tables wire)
 target_link_options(cuda-client PRIVATE -Wl,-Bsymbolic,-z,nodelete,-z,now)
 if(NOT CULVERT_SANITIZE)
   target_link_options(cuda-client PRIVATE -Wl,-z,defs)
+  # A queued call crosses a dozen small functions in as many files.
+  set_target_properties(cuda-client PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+  target_compile_options(cuda-client PRIVATE -fno-plt)
 endif()
 set_target_properties(cuda-client PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CLIENT_LIB_DIR})

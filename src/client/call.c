@@ -10,6 +10,7 @@
 #include "client/mirrors.h"
 #include "client/order.h"
 #include "client/stats.h"
+#include "client/streams.h"
 
 #define OUTPUT_PIECE_BYTES (4 * KIB)
 
@@ -29,6 +30,7 @@ static void print_device_output(void)
 
 static CUresult await_reply(struct call *call, struct lane *lane)
 {
+    lane_doze_through_backlog(lane);
     if (!lane_receive(&lane->end, &call->answer, sizeof(struct reply_header)))
         return connection_lose();
     call->reply = reader_of(&call->answer, sizeof(struct reply_header));
@@ -47,10 +49,13 @@ static CUresult transmit(struct call *call, const struct call_traits *traits)
         return CUDA_ERROR_OUT_OF_MEMORY;
     // The worker's thread cannot enter a destroyed context, so the call runs without one.
     bool context_is_gone = thread->context && thread->context->destroyed;
+    if (stream_is_per_thread(call->stream))
+        thread->lane->own_stream_used = true;
     *(struct request_header *)call->message.bytes = (struct request_header){
         .call = call->number,
         .flags = (call->deferred ? REQUEST_DEFERRED : 0) |
-                 (thread->per_thread_stream ? REQUEST_PER_THREAD : 0),
+                 (thread->per_thread_stream ? REQUEST_PER_THREAD : 0) |
+                 (thread->lane->own_stream_used || open_captures ? 0 : REQUEST_ANY_THREAD),
         .capture_mode = thread->capture_mode,
         .context = thread->context && !context_is_gone ? (uintptr_t)thread->context->handle : 0,
         .follow_count = (call->message.size - arguments_end) / sizeof(uint64_t),

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/handle_map.h"
 #include "base/thread.h"
 #include "client/lanes.h"
@@ -58,6 +59,22 @@ static bool find(uint64_t number, struct callback *copy, bool uses_it_up)
     return callback;
 }
 
+// It polls again whenever it is woken, so that expect_callback() can get it ready.
+static bool await_callback(struct message *message)
+{
+    while (!ring_poll(&lane.in, &idle_patience))
+        beacon_sleep(&lane.in.counters->written, lane.in.position + 1, NEVER);
+    return lane_receive(&lane, message, sizeof(struct request_header));
+}
+
+// The thread's wake-up then overlaps the driver's own.
+static void expect_callback(void)
+{
+    struct beacon *written = &lane.memory->request_counters.written;
+    if (idle_patience.spin_ns && written->asleep & 1)
+        beacon_wake(written);
+}
+
 static void *serve_callbacks(void *unused)
 {
     (void)unused;
@@ -65,7 +82,7 @@ static void *serve_callbacks(void *unused)
     thread_wake_promptly();
     struct message message;
     message_init(&message);
-    while (lane_receive(&lane, &message, sizeof(struct request_header))) {
+    while (await_callback(&message)) {
         struct reader reader = reader_of(&message, sizeof(struct request_header));
         struct callback_request request;
         struct callback callback;
@@ -158,8 +175,11 @@ bool callback_look_up(uint64_t number, CUhostFn *function, void **data)
 CUresult client_cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data)
 {
     uint64_t number = enrol(HOST_FUNCTION, function, data, open_captures);
-    return number ? withdraw_on_failure(number, remote_cvAddHostFunction(stream, number))
-                  : why_no_number(function);
+    if (!number)
+        return why_no_number(function);
+    CUresult result = withdraw_on_failure(number, remote_cvAddHostFunction(stream, number));
+    expect_callback();
+    return result;
 }
 
 CUresult client_cuStreamAddCallback(CUstream stream, CUstreamCallback function, void *data,

@@ -12,6 +12,9 @@
 // The driver itself polls through a wait. Past this, a wake-up adds well under 1% to it.
 #define REPLY_SPIN_NS (20 * NS_PER_MS)
 #define IDLE_SPIN_NS NS_PER_MS
+#define LONG_BACKLOG 128 // calls
+#define SHORTEST_NAP_NS (50 * NS_PER_US)
+#define LONGEST_NAP_NS NS_PER_MS
 
 struct lane_progress lane_progress[LANE_LIMIT];
 unsigned lane_count;
@@ -53,6 +56,24 @@ void lanes_start(void)
 void thread_watch_exit(void)
 {
     pthread_setspecific(exit_key, &this_thread);
+}
+
+void lane_doze_through_backlog(struct lane *lane)
+{
+    const uint64_t queued = lane_progress[lane->number].deferred;
+    const struct beacon *taken = &lane->end.memory->taken;
+    bool may_be_long = queued - lane->caught_up >= LONG_BACKLOG && reply_patience.spin_ns;
+    lane->caught_up = queued;
+    uint64_t done = may_be_long ? beacon_read(taken) : queued;
+    for (int64_t nap = SHORTEST_NAP_NS;
+         done + LONG_BACKLOG <= queued && nap >= SHORTEST_NAP_NS && !connection_check();) {
+        int64_t began = clock_ns();
+        nanosleep(&(struct timespec){.tv_nsec = nap}, NULL);
+        uint64_t before = done;
+        done = beacon_read(taken);
+        int64_t each = (clock_ns() - began) / (int64_t)(done - before + 1);
+        nap = (int64_t)smaller(times(each, queued - done) / 2, LONGEST_NAP_NS);
+    }
 }
 
 bool lane_connect(struct lane_end *end, enum lane_role role, unsigned number)

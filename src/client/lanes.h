@@ -10,6 +10,7 @@ struct lane {
     uint64_t tenancy;         // differs for each thread that has had a lane
     struct stream own_stream; // the thread's per-thread stream
     bool own_stream_used;
+    uint64_t caught_up;            // how many deferred calls it had carried at its last reply
     uint64_t followed[LANE_LIMIT]; // for each other lane, the latest number that this one follows
 };
 
@@ -31,6 +32,9 @@ void lanes_start(void);
 
 // Gives the calling thread a lane. Takes the state lock.
 CUresult lane_acquire(void);
+
+// Sleeps while the worker is far behind, since polling would slow the cores that it runs on.
+void lane_doze_through_backlog(struct lane *lane);
 
 // Makes a lane's shared memory and sends it to the worker.
 bool lane_connect(struct lane_end *end, enum lane_role role, unsigned number);

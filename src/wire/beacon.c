@@ -86,6 +86,8 @@ static bool spin(const struct beacon *beacon, uint64_t wanted, const struct pati
     const int64_t began = clock_ns();
     for (int64_t now = began; now - began < patience->spin_ns && now >= crowding.until;) {
         int64_t before = now;
+        if (patience->called_away && patience->called_away())
+            return false;
         leave_raisers_core(beacon, patience);
         bool arrived = poll_briefly(beacon, wanted, needed_next);
         now = clock_ns();
@@ -94,33 +96,36 @@ static bool spin(const struct beacon *beacon, uint64_t wanted, const struct pati
         if (arrived)
             return true;
     }
+    // In a virtual machine idle cores look busy, and the kernel wakes a thread beside its waker.
+    if (patience->gives_way)
+        thread_avoid_core(raiser_core(beacon));
     return false;
 }
 
-static bool sleep_until(struct beacon *beacon, uint64_t wanted, bool (*peer_gone)(void))
+bool beacon_poll(const struct beacon *beacon, uint64_t wanted, const struct patience *patience,
+                 const void *needed_next)
 {
-    const struct timespec interval = {.tv_nsec = PEER_CHECK_NS};
-    for (;;) {
-        uint32_t asleep = atomic_fetch_or(&beacon->asleep, 1) | 1;
-        if (atomic_load(&beacon->value) >= wanted)
-            return true;
-        syscall(SYS_futex, &beacon->asleep, FUTEX_WAIT, asleep, peer_gone ? &interval : NULL, NULL,
-                0);
-        if (beacon_read(beacon) >= wanted)
-            return true;
-        if (peer_gone && peer_gone())
-            return false;
-    }
+    return beacon_read(beacon) >= wanted ||
+           (patience->spin_ns && spin(beacon, wanted, patience, needed_next));
+}
+
+bool beacon_sleep(struct beacon *beacon, uint64_t wanted, int64_t longest_ns)
+{
+    const struct timespec limit = {longest_ns / NS_PER_S, longest_ns % NS_PER_S};
+    uint32_t asleep = atomic_fetch_or(&beacon->asleep, 1) | 1;
+    if (atomic_load(&beacon->value) < wanted)
+        syscall(SYS_futex, &beacon->asleep, FUTEX_WAIT, asleep, longest_ns == NEVER ? NULL : &limit,
+                NULL, 0);
+    return beacon_read(beacon) >= wanted;
 }
 
 bool beacon_await(struct beacon *beacon, uint64_t wanted, const struct patience *patience,
                   const void *needed_next)
 {
-    if (beacon_read(beacon) >= wanted ||
-        (patience->spin_ns && spin(beacon, wanted, patience, needed_next)))
+    if (beacon_poll(beacon, wanted, patience, needed_next))
         return true;
-    // In a virtual machine idle cores look busy, and the kernel wakes a thread beside its waker.
-    if (patience->spin_ns && patience->gives_way)
-        thread_avoid_core(raiser_core(beacon));
-    return sleep_until(beacon, wanted, patience->peer_gone);
+    while (!beacon_sleep(beacon, wanted, patience->peer_gone ? PEER_CHECK_NS : NEVER))
+        if (patience->peer_gone && patience->peer_gone())
+            return false;
+    return true;
 }

@@ -21,6 +21,7 @@ struct patience {
     int64_t spin_ns;         // how long to poll before sleeping
     bool (*peer_gone)(void); // asked ten times a second during sleep; null to sleep for good
     bool gives_way; // the waiter is culvert's own thread, so it keeps off the raiser's core
+    bool (*called_away)(void); // asked every few microseconds of polling, which it ends if true
 };
 
 void beacon_wake(struct beacon *beacon);
@@ -42,6 +43,11 @@ static inline void beacon_raise(struct beacon *beacon, uint64_t value)
 // prefetches two lines at `needed_next`, if not null, so that the cache misses overlap.
 bool beacon_await(struct beacon *beacon, uint64_t wanted, const struct patience *patience,
                   const void *needed_next);
+
+// Its two halves. Each returns whether the value has come; a sleep may also end early.
+bool beacon_poll(const struct beacon *beacon, uint64_t wanted, const struct patience *patience,
+                 const void *needed_next);
+bool beacon_sleep(struct beacon *beacon, uint64_t wanted, int64_t longest_ns);
 
 // Whether polling pays in this process: CULVERT_SPIN, or else whether there are cores to spare.
 bool spinning_pays(void);

@@ -24,6 +24,7 @@ struct lane_end {
 enum request_flag {
     REQUEST_DEFERRED = 1,   // no reply is expected
     REQUEST_PER_THREAD = 2, // the program called the _ptsz or _ptds variant
+    REQUEST_ANY_THREAD = 4, // the driver keeps nothing for the caller in the lane's thread
 };
 
 // The arguments follow, and then `follow_count` marks.

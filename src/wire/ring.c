@@ -79,6 +79,12 @@ bool ring_has_bytes(struct ring *ring)
     return ring->peer_position > ring->position;
 }
 
+bool ring_poll(struct ring *ring, const struct patience *patience)
+{
+    return ring->peer_position > ring->position ||
+           beacon_poll(&ring->counters->written, ring->position + 1, patience, cursor(ring));
+}
+
 void ring_align(struct ring *ring)
 {
     ring->position = round_up(ring->position, CACHE_LINE);

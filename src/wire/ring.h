@@ -25,6 +25,9 @@ bool ring_read(struct ring *ring, void *bytes, size_t size);
 // For the reader; it does not wait.
 bool ring_has_bytes(struct ring *ring);
 
+// For the reader: polls for bytes as `patience` says, and never sleeps.
+bool ring_poll(struct ring *ring, const struct patience *patience);
+
 // Skips to the next cache line, at the same points on both ends. It keeps a short message in one
 // line, and keeps the writer off the line that is being read.
 void ring_align(struct ring *ring);

@@ -23,19 +23,79 @@ struct lane {
     struct message message;
     struct lane_end end;
     uint64_t deferred_count;
+    bool any_thread; // may serve it, by its latest request
+    // While its thread sleeps, where to put the lane that it is to serve instead, and the position
+    // of the next request. Whoever takes the first out owns the lane.
+    struct lane *_Atomic *_Atomic vacancy;
+    _Atomic uint64_t position;
 };
 
 struct patience lane_patience = {.gives_way = true};
 static struct patience follow_patience;
 static struct lane *_Atomic lanes[LANE_LIMIT];
+static struct patience idle_patience;
+static _Atomic uint64_t lane_numbers; // one more than the highest
 static bool has_one_core;
 
 static _Thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 static _Thread_local bool retiring;
+static _Thread_local struct lane *own_lane;
+
+// A wake-up costs as much as twenty launches. So a thread that is polling takes over a sleeper's
+// lane when a request comes there, and leaves it its own.
+static bool trade_with_sleeper(void)
+{
+    for (uint64_t i = 0; own_lane->any_thread && i < lane_numbers; i++) {
+        struct lane *lane = lanes[i];
+        if (!lane || !lane->vacancy ||
+            beacon_read(&lane->end.memory->request_counters.written) <= lane->position)
+            continue;
+        struct lane *_Atomic *vacancy = atomic_exchange(&lane->vacancy, NULL);
+        if (vacancy && ring_has_bytes(&lane->end.in)) {
+            struct lane *left = own_lane;
+            own_lane = lane;
+            *vacancy = left;
+            return true;
+        }
+        if (vacancy)
+            lane->vacancy = vacancy;
+    }
+    return false;
+}
+
+static void sleep_or_be_replaced(struct lane *lane)
+{
+    struct lane *_Atomic replacement = NULL;
+    struct beacon *written = &lane->end.memory->request_counters.written;
+    uint64_t position = lane->position = lane->end.in.position;
+    bool open_to_trade = lane->any_thread;
+    if (open_to_trade)
+        lane->vacancy = &replacement;
+    while (!beacon_sleep(written, position + 1, NEVER))
+        ;
+    struct lane *_Atomic *offered = &replacement;
+    while (open_to_trade && !replacement &&
+           !atomic_compare_exchange_strong(&lane->vacancy, &offered, NULL)) {
+        offered = &replacement;
+        sched_yield();
+    }
+    own_lane = replacement ? replacement : lane;
+}
+
+// Returns a lane that has a request.
+static struct lane *await_request(void)
+{
+    for (struct lane *lane; !ring_poll(&(lane = own_lane)->end.in, &idle_patience);)
+        if (lane == own_lane)
+            sleep_or_be_replaced(lane);
+    return own_lane;
+}
 
 void lanes_start(void)
 {
     follow_patience.spin_ns = lane_patience.spin_ns = spinning_pays() ? IDLE_SPIN_NS : 0;
+    idle_patience = lane_patience;
+    idle_patience.called_away = trade_with_sleeper;
     has_one_core = usable_cores() == 1;
 }
 
@@ -111,6 +171,7 @@ static void serve_next(struct lane *lane)
     if (!lane_receive(&lane->end, &lane->message, sizeof(struct request_header)))
         abandon_client("a message has an impossible size, or there is no memory for it");
     const struct request_header *header = (const void *)lane->message.bytes;
+    lane->any_thread = header->flags & REQUEST_ANY_THREAD;
     request->in = reader_of(&lane->message, sizeof *header);
     if (header->follow_count > (header->size - sizeof *header) / sizeof(uint64_t))
         abandon_client("a message is too short for its contents");
@@ -139,11 +200,12 @@ static void *serve_lane(void *lane)
         sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     else
         thread_wake_promptly();
+    own_lane = lane;
     do {
         retiring = false;
         while (!retiring)
-            serve_next(lane);
-    } while (!thread_start("culvert-lane", serve_lane, lane));
+            serve_next(await_request());
+    } while (!thread_start("culvert-lane", serve_lane, own_lane));
     return NULL;
 }
 
@@ -165,6 +227,9 @@ bool lane_add(uint64_t number, int file)
     request_init(&lane->request);
     message_init(&lane->message);
     lane->deferred_count = 0;
+    lane->any_thread = false;
+    lane->vacancy = NULL;
     lanes[number] = lane;
+    lane_numbers = larger(lane_numbers, number + 1);
     return thread_start("culvert-lane", serve_lane, lane);
 }

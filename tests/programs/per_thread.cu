@@ -38,3 +38,33 @@ CASE(new_threads_do_not_inherit_a_default_stream)
     gate.open();
     OK(cudaDeviceSynchronize());
 }
+
+// A thread's calls may come after a pause, while others are busy.
+CASE(threads_keep_their_stream_and_capture_over_pauses)
+{
+    uint32_t *words = device_words(1), done = 0;
+    cudaStream_t busy = new_stream(), captured = new_stream(), idle = new_stream();
+    in_threads(4, [&](int role) {
+        unsigned long long own = role == 1 ? id_of(nullptr) : 0;
+        while (role == 0 && load(&done) < 3) {
+            add_to_words(words, 1, 1, busy);
+            usleep(200);
+        }
+        for (int turn = 0; role && turn < 20; turn++) {
+            cudaGraph_t graph;
+            if (role == 2)
+                OK(cudaStreamBeginCapture(captured, cudaStreamCaptureModeThreadLocal));
+            usleep(3000);
+            if (role == 1) {
+                OK(cudaMemsetAsync(words, 0, sizeof *words));
+                EXPECT(id_of(nullptr) == own);
+            } else if (role == 2) {
+                OK(cudaStreamEndCapture(captured, &graph));
+                OK(cudaGraphDestroy(graph));
+            } else {
+                OK(cudaStreamSynchronize(idle));
+            }
+        }
+        __atomic_fetch_add(&done, role != 0, __ATOMIC_SEQ_CST);
+    });
+}

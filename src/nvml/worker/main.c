@@ -17,6 +17,7 @@
 #include "wire/socket.h"
 
 #define SPIN_NS (200 * NS_PER_US) // monitors ask in bursts
+#define LONGEST_MARGIN_NS (3 * NS_PER_MS)
 
 static int client_socket;
 
@@ -30,6 +31,23 @@ static void *end_with_client(void *unused)
     _exit(EXIT_SUCCESS);
 }
 
+// Monitors also ask at a steady pace, and a wake-up costs several times a reading. So this wakes a
+// little before the last pause has gone by again, and polls.
+static void await_call(struct beacon *asked, uint64_t turn, const struct patience *patience)
+{
+    static int64_t last_pause;
+    if (beacon_poll(asked, turn, patience, NULL))
+        return;
+    int64_t began = clock_ns();
+    int64_t margin = (int64_t)smaller(last_pause / 8, LONGEST_MARGIN_NS);
+    struct patience expectant = *patience;
+    expectant.spin_ns = patience->spin_ns ? 2 * margin : 0;
+    if (expectant.spin_ns && !beacon_sleep(asked, turn, last_pause - margin))
+        beacon_wake(asked); // or the client would make a system call for a sleeper
+    beacon_await(asked, turn, &expectant, NULL);
+    last_pause = clock_ns() - began;
+}
+
 static _Noreturn void serve(struct mailbox *mailbox)
 {
     static struct request request;
@@ -39,7 +57,7 @@ static _Noreturn void serve(struct mailbox *mailbox)
     struct patience patience = {.spin_ns = spinning_pays() ? SPIN_NS : 0, .gives_way = true};
     thread_wake_promptly();
     for (uint64_t turn = 1;; turn++) {
-        beacon_await(&mailbox->asked, turn, &patience, NULL);
+        await_call(&mailbox->asked, turn, &patience);
         uint32_t number = mailbox_read(mailbox, &arguments);
         request.in = reader_of(&arguments, 0);
         request.in.failed = arguments.failed;
