@@ -55,6 +55,10 @@ foreach(runtime cu11/nvidia/cuda_runtime/lib/libcudart.so.11.0 cu12/nvidia/cuda_
   target_link_options(runtime-${release} PRIVATE -Wl,-rpath=${folder})
 endforeach()
 
+add_executable(chain chain.c)
+target_link_libraries(chain sim pthread)
+add_dependencies(test-programs chain)
+
 add_executable(garbling-client garbling_client.c)
 add_dependencies(garbling-client generate-cuda)
 target_link_libraries(garbling-client wire)
