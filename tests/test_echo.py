@@ -146,6 +146,16 @@ def requests(build, tmp_path_factory):
 
 
 @pytest.mark.parametrize("way", ["cut", "altered"])
+def test_a_worker_outlives_spoilt_batches(build, server, tmp_path, way):
+    path = tmp_path / "requests"
+    settings = QUIET | {"ECHO_REQUESTS": str(path), "CULVERT_STATS": "1"}
+    recording = server.run(build.program("echo-caller"), "area", "functions", env=settings)
+    assert "cvBatch" in recording.stderr
+    result = server.run(build.program("echo-replayer"), way, path)
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr + server.log()
+
+
+@pytest.mark.parametrize("way", ["cut", "altered"])
 def test_a_worker_outlives_spoilt_requests(build, server, requests, way):
     result = server.run(build.program("echo-replayer"), way, requests)
     assert (result.returncode, result.stderr) == (0, ""), result.stderr + server.log()

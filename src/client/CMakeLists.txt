@@ -4,6 +4,7 @@ add_library(cuda-client SHARED
   jit.c kept.c lanes.c launches.c managed.c memo.c memory.c mirrors.c modules.c occupancy.c order.c
   pinned.c pinned_limits.c pointers.c primary_contexts.c registered.c shadows.c staging.c state.c stats.c
   streams.c virtual_memory.c ${GENERATED_DIR}/client_calls.c ${GENERATED_DIR}/client_entries.S)
+target_sources(cuda-client PRIVATE batch.c devices.c prefetch.c)
 add_dependencies(cuda-client generate-cuda)
 target_link_libraries(cuda-client PRIVATE call-traits mirror tables wire)
 # It is never unloaded: exit handlers and thread destructors call it to the last.

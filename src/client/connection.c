@@ -7,6 +7,7 @@
 #include "base/settings.h"
 #include "client/address_space.h"
 #include "client/call.h"
+#include "client/devices.h"
 #include "client/lanes.h"
 #include "client/stats.h"
 #include "tables/symbols.h"
@@ -130,7 +131,7 @@ static CUresult start(void)
     if (result)
         return result;
     connection.refusal = CUDA_SUCCESS;
-    return remote_cuDeviceGetCount(&connection.device_count);
+    return devices_survey(&connection.device_count);
 }
 
 CUresult connection_start(void)

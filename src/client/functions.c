@@ -3,9 +3,10 @@
 #include <stdlib.h>
 
 #include "base/handle_map.h"
+#include "client/batch.h"
 #include "client/memo.h"
+#include "client/prefetch.h"
 
-#define USUAL_PARAMETER_LIMIT 64
 #define ASSIGNMENT_LIMIT 16
 
 // `route` tells through which handle and call the value was set.
@@ -19,6 +20,8 @@ struct assignment {
 // All handles with one name. A kernel and its functions share attributes in ways that only the
 // driver knows, so whatever is set on one counts as a change to them all.
 struct family {
+    uint64_t name_hash;
+    size_t members;
     uint64_t salt; // replaced when the settings below no longer tell the whole state
     uint64_t hash;
     unsigned changes_under_way;
@@ -29,12 +32,19 @@ struct family {
 static struct handle_map functions;
 static struct handle_map families; // by the hash of the name
 static struct handle_map kernels;  // handle -> library
+static struct handle_map modules;  // handle -> itself
 static uint64_t drops;
+static uint64_t last_serial;
 
 void kernels_note(const CUkernel *handles, size_t count, CUlibrary library)
 {
     for (size_t i = 0; i < count; i++)
         handle_map_put(&kernels, (uintptr_t)handles[i], library);
+}
+
+CUlibrary kernel_library(CUfunction handle)
+{
+    return handle_map_get(&kernels, (uintptr_t)handle);
 }
 
 static bool is_same(void *value, void *other)
@@ -47,85 +57,191 @@ void kernels_drop_all(CUlibrary library)
     handle_map_sweep(&kernels, is_same, library);
 }
 
-static bool drop_family(void *family, void *unused)
+void module_note(CUmodule module)
+{
+    if (module)
+        handle_map_put(&modules, (uintptr_t)module, module);
+}
+
+bool module_is_noted(CUmodule module)
+{
+    return handle_map_get(&modules, (uintptr_t)module);
+}
+
+static struct family *family_join(uint64_t name_hash)
+{
+    struct family *family = handle_map_get(&families, name_hash);
+    if (!family) {
+        family = calloc(1, sizeof *family);
+        if (!family || !handle_map_put(&families, name_hash, family)) {
+            free(family);
+            return NULL;
+        }
+        family->name_hash = name_hash;
+    }
+    family->members++;
+    return family;
+}
+
+static bool drop(void *record, void *unused)
 {
     (void)unused;
-    free(((struct family *)family)->settings);
-    free(family);
+    struct family *family = ((struct function *)record)->family;
+    free(record);
+    if (!--family->members) {
+        handle_map_take(&families, family->name_hash);
+        free(family->settings);
+        free(family);
+    }
     return true;
 }
 
-// Unloading is rare, and describing a function again costs one round trip.
+static bool drop_if_owned(void *record, void *owner)
+{
+    const struct function *function = record;
+    return (!function->owner || function->owner == owner) && drop(record, NULL);
+}
+
+static bool always(void *value, void *unused)
+{
+    (void)value, (void)unused;
+    return true;
+}
+
 void functions_drop_all(void)
 {
-    handle_map_free_all(&functions);
-    handle_map_sweep(&families, drop_family, NULL);
+    handle_map_sweep(&functions, drop, NULL);
+    handle_map_sweep(&modules, always, NULL);
     drops++;
     scope_change(SCOPE_FUNCTION);
 }
 
-static CUresult describe(CUfunction handle, bool is_kernel, struct function **function,
-                         uint64_t *name_hash)
+void functions_drop_of(const void *owner)
 {
-    struct function_facts facts = {.parameter_count = USUAL_PARAMETER_LIMIT};
-    struct function *grown = NULL;
-    CUresult result = CUDA_SUCCESS;
-    for (size_t capacity = 0; !result && capacity < facts.parameter_count;) {
-        capacity = facts.parameter_count;
-        free(grown);
-        grown = malloc(sizeof *grown + smaller(capacity, MIB) * sizeof *grown->places);
-        result = grown && capacity <= MIB
-                     ? remote_cvDescribeFunction(handle, is_kernel, &facts, grown->places, capacity)
-                     : CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    if (result) {
-        free(grown);
-        return result;
-    }
-    grown->parameter_count = facts.parameter_count;
-    *function = realloc(grown, sizeof *grown + facts.parameter_count * sizeof *grown->places);
-    if (!*function)
-        *function = grown;
-    *name_hash = facts.name_hash | 1;
-    return CUDA_SUCCESS;
+    handle_map_sweep(&functions, drop_if_owned, (void *)owner);
+    handle_map_take(&modules, (uintptr_t)owner);
+    drops++;
+    clocks.changes++;
 }
 
-static bool add(CUfunction handle, struct function *function, uint64_t name_hash)
+const struct function *function_find(CUfunction handle)
 {
-    function->family = handle_map_get(&families, name_hash);
-    if (!function->family) {
-        function->family = calloc(1, sizeof *function->family);
-        if (!function->family || !handle_map_put(&families, name_hash, function->family)) {
-            free(function->family);
-            return false;
-        }
+    return handle_map_get(&functions, (uintptr_t)handle);
+}
+
+void function_note(CUfunction handle, const void *owner, const struct function_facts *facts,
+                   const struct parameter_place *places)
+{
+    uint64_t name_hash = facts->name_hash | 1;
+    struct function *old = handle_map_get(&functions, (uintptr_t)handle);
+    if (old && old->family->name_hash != name_hash) {
+        functions_drop_all(); // what was set on it counted for the wrong family
+        old = NULL;
     }
-    return handle_map_put(&functions, (uintptr_t)handle, function);
+    if (!handle || (old && (old->has_layout || !places)))
+        return;
+    size_t count = places ? facts->parameter_count : 0;
+    struct function *function = malloc(sizeof *function + count * sizeof *places);
+    struct family *family = function ? family_join(name_hash) : NULL;
+    if (!family) {
+        free(function);
+        return;
+    }
+    CUlibrary library = kernel_library(handle);
+    *function = (struct function){.family = family,
+                                  .owner = library ? library : owner,
+                                  .serial = old ? old->serial : ++last_serial,
+                                  .has_layout = places,
+                                  .parameter_count = count};
+    if (count)
+        memcpy(function->places, places, count * sizeof *places);
+    struct function *spare =
+        handle_map_put(&functions, (uintptr_t)handle, function) ? old : function;
+    if (spare)
+        drop(spare, NULL);
+}
+
+void function_note_name(CUfunction handle, const void *owner, const char *name)
+{
+    struct function_facts facts = {.name_hash = hash_bytes(0, name, strlen(name))};
+    function_note(handle, owner, &facts, NULL);
+}
+
+// The caller frees `places`, whatever the result.
+static CUresult describe(CUfunction handle, bool is_kernel, struct function_facts *facts,
+                         struct parameter_place **places)
+{
+    *facts = (struct function_facts){.parameter_count = USUAL_PARAMETER_LIMIT};
+    CUresult result = handle ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+    for (size_t capacity = 0; !result && capacity < facts->parameter_count;) {
+        capacity = facts->parameter_count;
+        free(*places);
+        *places = capacity <= MIB ? malloc(capacity * sizeof **places) : NULL;
+        result = *places ? remote_cvDescribeFunction(handle, is_kernel, facts, *places, capacity)
+                         : CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    return result;
+}
+
+static const struct function *find_with_layout(CUfunction handle)
+{
+    const struct function *function = function_find(handle);
+    return function && function->has_layout ? function : NULL;
 }
 
 const struct function *function_find_or_describe(CUfunction handle, CUresult *error)
 {
-    struct function *function = handle_map_get(&functions, (uintptr_t)handle);
+    const struct function *function = find_with_layout(handle);
     if (function)
         return function;
-    bool is_kernel = handle_map_get(&kernels, (uintptr_t)handle);
-    uint64_t name_hash;
+    bool is_kernel = kernel_library(handle);
+    struct function_facts facts;
+    struct parameter_place *places = NULL;
     state_unlock();
-    CUresult result =
-        handle ? describe(handle, is_kernel, &function, &name_hash) : CUDA_ERROR_INVALID_HANDLE;
+    CUresult result = describe(handle, is_kernel, &facts, &places);
     state_lock();
-    const struct function *rival = handle_map_get(&functions, (uintptr_t)handle);
-    if (!result && !rival && add(handle, function, name_hash))
-        return function;
-    free(function);
-    if (error && !rival)
+    if (!result)
+        function_note(handle, NULL, &facts, places);
+    free(places);
+    function = find_with_layout(handle);
+    if (error && !function)
         *error = result ? result : CUDA_ERROR_OUT_OF_MEMORY;
-    return rival;
+    return function;
+}
+
+static void ask_unlocked(void (*prefetch)(CUfunction, bool), CUfunction handle)
+{
+    if (!handle || !batches_work())
+        return;
+    bool is_kernel = kernel_library(handle);
+    state_unlock();
+    prefetch(handle, is_kernel);
+    state_lock();
+}
+
+const struct function *function_identify(CUfunction handle)
+{
+    const struct function *function = function_find(handle);
+    if (function)
+        return function;
+    ask_unlocked(prefetch_name, handle);
+    function = function_find(handle);
+    return function ? function : function_find_or_describe(handle, NULL);
+}
+
+const struct function *function_prepare_launch(CUfunction handle, CUresult *error)
+{
+    const struct function *function = find_with_layout(handle);
+    if (function)
+        return function;
+    if (!open_captures)
+        ask_unlocked(prefetch_for_launch, handle);
+    return function_find_or_describe(handle, error);
 }
 
 uint64_t function_settings(const struct function *function)
 {
-    return function->family->hash;
+    return hash_word(function->family->hash, function->serial);
 }
 
 bool function_is_settled(const struct function *function)
@@ -136,7 +252,7 @@ bool function_is_settled(const struct function *function)
 CUresult function_attribute(CUfunction handle, CUfunction_attribute attribute, int *value)
 {
     state_lock();
-    bool is_kernel = handle_map_get(&kernels, (uintptr_t)handle);
+    bool is_kernel = kernel_library(handle);
     state_unlock();
     CUresult result =
         is_kernel ? remote_cuKernelGetFunction(&handle, (CUkernel)handle) : CUDA_SUCCESS;
@@ -179,7 +295,13 @@ static CUresult send_setting(CUfunction handle, CUdevice device, int attribute, 
     int64_t words[] = {(intptr_t)handle, device, attribute, value};
     put_value(&call.message, words, sizeof words);
     call.may_defer = known_good;
-    return call_end(&call, call_send(&call));
+    CUresult result = call_send(&call);
+    if (call.deferred) {
+        state_lock();
+        batch_note_queued_setting();
+        state_unlock();
+    }
+    return call_end(&call, result);
 }
 
 // `device` is negative for a function, which belongs to the current context.
@@ -188,7 +310,9 @@ static CUresult set_attribute(CUfunction handle, CUdevice device, int attribute,
     if (!connection_started())
         return CUDA_ERROR_NOT_INITIALIZED;
     const struct context *context = device < 0 ? this_thread.context : NULL;
-    uint64_t route[] = {(uintptr_t)handle, (uintptr_t)context, device, attribute};
+    state_lock();
+    const struct function *function = function_identify(handle);
+    uint64_t route[] = {function ? function->serial : 0, (uintptr_t)context, device, attribute};
     struct assignment wanted = {
         .attribute = attribute == ATTRIBUTE_CACHE_CONFIG // the two may be one setting
                          ? CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
@@ -196,9 +320,6 @@ static CUresult set_attribute(CUfunction handle, CUdevice device, int attribute,
         .device = context ? context->device : device,
         .route = hash_bytes(0, route, sizeof route),
         .value = value};
-
-    state_lock();
-    const struct function *function = function_find_or_describe(handle, NULL);
     struct family *family = function ? function->family : NULL;
     const struct assignment *now = family ? setting_for(family, &wanted) : NULL;
     if (now && now->route == wanted.route && now->value == value && !family->changes_under_way &&
@@ -208,7 +329,7 @@ static CUresult set_attribute(CUfunction handle, CUdevice device, int attribute,
     }
     struct memo_key accepted =
         memo_key_make(CALL_cvSetAttribute, SCOPE_FUNCTION, wanted.route, &value, sizeof value);
-    bool known_good = memo_has(&accepted);
+    bool known_good = family && memo_has(&accepted);
     bool contested = family && family->changes_under_way++;
     uint64_t drops_before = drops;
     clocks.changes++;

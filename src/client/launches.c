@@ -70,24 +70,21 @@ void put_launch_config(struct call *call, const CUlaunchConfig *config)
     }
 }
 
-// Needs the state lock.
-static const struct function *put_arguments_of(struct call *call, CUfunction handle, void **listed,
-                                               void **extra, uint64_t *form)
+// Returns their form. Needs the state lock.
+static uint64_t put_arguments_of(struct call *call, const struct function *function, void **listed,
+                                 void **extra)
 {
-    const struct function *function =
-        handle ? function_find_or_describe(handle, &call->refusal) : NULL;
     // Without a function the driver refuses, and it is left to say how.
-    *form = function ? put_arguments(&call->message, function->places, function->parameter_count,
-                                     listed, extra)
-                     : put_arguments(&call->message, NULL, 0, NULL, NULL);
-    return function;
+    return function ? put_arguments(&call->message, function->places, function->parameter_count,
+                                    listed, extra)
+                    : put_arguments(&call->message, NULL, 0, NULL, NULL);
 }
 
 void put_kernel_arguments(struct call *call, CUfunction function, void **listed, void **extra)
 {
-    uint64_t form;
     state_lock();
-    put_arguments_of(call, function, listed, extra, &form);
+    put_arguments_of(call, function ? function_find_or_describe(function, &call->refusal) : NULL,
+                     listed, extra);
     state_unlock();
 }
 
@@ -176,7 +173,8 @@ static CUresult launch(enum call_number number, CUfunction handle, const CUlaunc
     struct memo_key key = {0};
     state_lock();
     const struct function *function =
-        put_arguments_of(&call, handle, listed, extra, &shape.arguments);
+        handle ? function_prepare_launch(handle, &call.refusal) : NULL;
+    shape.arguments = put_arguments_of(&call, function, listed, extra);
     plain = plain && function && function_is_settled(function);
     if (plain) {
         key = key_of(&shape, number, function);

@@ -5,6 +5,7 @@
 #include "base/handle_map.h"
 #include "client/functions.h"
 #include "client/lanes.h"
+#include "client/prefetch.h"
 #include "client/streams.h"
 
 #define MEMO_BYTES_LIMIT (8 * MIB)
@@ -46,22 +47,38 @@ bool memo_has(const struct memo_key *key)
     return find(key);
 }
 
+static bool ignores_settings(enum call_number call)
+{
+    return call == CALL_cuKernelGetFunction || call == CALL_cuKernelGetLibrary ||
+           call == CALL_cuKernelGetName || call == CALL_cuKernelGetParamInfo ||
+           call == CALL_cuFuncGetModule || call == CALL_cuFuncGetName ||
+           call == CALL_cuFuncGetParamInfo;
+}
+
+static bool salt_for_function(enum call_number call, const struct function *function,
+                              uint64_t *salt)
+{
+    if (!function || !function_is_settled(function))
+        return false;
+    // Occupancy also depends on the context's cache settings.
+    *salt = ignores_settings(call)
+                ? function->serial
+                : hash_word(function_settings(function), clocks.scopes[SCOPE_CONTEXT]);
+    return true;
+}
+
 static bool salt_for(const struct call *call, enum scope scope, uint64_t *salt)
 {
-    if (scope == SCOPE_FUNCTION) {
-        const struct function *function = function_find_or_describe(call->function, NULL);
-        if (!function || !function_is_settled(function))
-            return false;
-        // Occupancy also depends on the context's cache settings.
-        *salt = hash_word(function_settings(function), clocks.scopes[SCOPE_CONTEXT]);
-    } else if (scope == SCOPE_STREAM && stream_is_per_thread(call->stream)) {
+    if (scope == SCOPE_FUNCTION)
+        return salt_for_function(call->number, function_identify(call->function), salt);
+    if (scope == SCOPE_STREAM && stream_is_per_thread(call->stream)) {
         this_thread.lane->own_stream_used = true;
         *salt = this_thread.lane->tenancy;
     }
     return true;
 }
 
-enum recall memo_recall(struct call *call, struct memo_key *key)
+static enum recall look_up(struct call *call, struct memo_key *key)
 {
     enum scope scope = call_traits[call->number].remember;
     if (scope == SCOPE_DEVICE ? !connection.shortcuts : !may_shortcut())
@@ -84,27 +101,51 @@ enum recall memo_recall(struct call *call, struct memo_key *key)
     return found;
 }
 
-void memo_store(const struct memo_key *key, const void *reply, size_t size)
+enum recall memo_recall(struct call *call, struct memo_key *key)
+{
+    enum recall found = look_up(call, key);
+    return found == RECALL_MISSING && prefetch_around(call) ? look_up(call, key) : found;
+}
+
+static void store(const struct memo_key *key, const void *reply, size_t size)
 {
     size_t bytes = sizeof(struct memo) + key->size + size;
-    struct memo *memo = bytes < MEMO_BYTES_LIMIT ? malloc(bytes) : NULL;
+    struct memo *memo =
+        bytes < MEMO_BYTES_LIMIT && key->changes == clocks.changes ? malloc(bytes) : NULL;
     if (!memo)
         return;
     *memo = (struct memo){key->stamp, (uint32_t)key->size, (uint32_t)size};
     memcpy(memo->bytes, key->bytes, key->size);
     if (size)
         memcpy(memo->bytes + key->size, reply, size);
-    state_lock();
-    if (key->changes == clocks.changes) {
-        memo_bytes += bytes;
-        if (memo_bytes > MEMO_BYTES_LIMIT) {
-            handle_map_free_all(&memos);
-            memo_bytes = bytes;
-        }
-        free(handle_map_take(&memos, hash_of(key)));
-        if (handle_map_put(&memos, hash_of(key), memo))
-            memo = NULL;
+    memo_bytes += bytes;
+    if (memo_bytes > MEMO_BYTES_LIMIT) {
+        handle_map_free_all(&memos);
+        memo_bytes = bytes;
     }
+    free(handle_map_take(&memos, hash_of(key)));
+    if (!handle_map_put(&memos, hash_of(key), memo))
+        free(memo);
+}
+
+void memo_store(const struct memo_key *key, const void *reply, size_t size)
+{
+    state_lock();
+    store(key, reply, size);
     state_unlock();
-    free(memo);
+}
+
+void memo_keep_answer(const struct batch *batch, const struct batch_answer *answer,
+                      CUfunction function)
+{
+    enum scope scope = call_traits[answer->call].remember;
+    uint64_t salt = 0;
+    if (scope == SCOPE_FUNCTION &&
+        !((batch->saw_settings || ignores_settings(answer->call)) &&
+          salt_for_function(answer->call, function_find(function), &salt)))
+        return;
+    struct memo_key key = memo_key_make(answer->call, scope, salt, answer->arguments.at,
+                                        (size_t)(answer->arguments.end - answer->arguments.at));
+    key.changes = batch->changes;
+    store(&key, answer->outputs.at, (size_t)(answer->outputs.end - answer->outputs.at));
 }

@@ -1,7 +1,7 @@
 // Remembered replies. A key holds the clocks that its reply depends on, so a stale one is simply
 // never asked for again; the table is emptied when it is full.
 #pragma once
-#include "client/call.h"
+#include "client/batch.h"
 
 struct memo_key {
     uint64_t stamp;   // the call, the context and the clocks
@@ -20,7 +20,8 @@ enum recall {
     RECALL_BARRED,  // replies may not be reused now
 };
 
-// Looks for the reply to a call whose arguments are complete. Takes the state lock.
+// Looks for the reply to a call whose arguments are complete, and may fetch it along with others.
+// Takes the state lock.
 enum recall memo_recall(struct call *call, struct memo_key *key);
 
 // The state lock must be held.
@@ -28,3 +29,7 @@ bool memo_has(const struct memo_key *key);
 
 // Does nothing if something changed since the key was made. Takes the state lock.
 void memo_store(const struct memo_key *key, const void *reply, size_t size);
+
+// For a call of the device scope, or one about `function`. The state lock must be held.
+void memo_keep_answer(const struct batch *batch, const struct batch_answer *answer,
+                      CUfunction function);

@@ -1,7 +1,18 @@
 #include "client/codecs.h"
 #include "client/functions.h"
 #include "client/images.h"
+#include "client/prefetch.h"
 #include "client/shadows.h"
+
+static CUresult note_module(CUresult result, const CUmodule *module)
+{
+    if (!result && module) {
+        state_lock();
+        module_note(*module);
+        state_unlock();
+    }
+    return result;
+}
 
 CUresult client_cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
                                    CUjit_option *options, void **values)
@@ -11,7 +22,9 @@ CUresult client_cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned
     if (!result)
         result = image_send(image, &sent);
     return result ? result
-                  : remote_cvLoadModule(module, sent.facts, sent.parts, count, options, values);
+                  : note_module(
+                        remote_cvLoadModule(module, sent.facts, sent.parts, count, options, values),
+                        module);
 }
 
 CUresult client_cuModuleLoadData(CUmodule *module, const void *image)
@@ -28,7 +41,9 @@ CUresult client_cuModuleLoad(CUmodule *module, const char *path)
 {
     struct sent_image sent;
     CUresult result = image_send_file(path, &sent);
-    return result ? result : remote_cvLoadModule(module, sent.facts, sent.parts, 0, NULL, NULL);
+    return result ? result
+                  : note_module(remote_cvLoadModule(module, sent.facts, sent.parts, 0, NULL, NULL),
+                                module);
 }
 
 // The worker has its own lasting view of the image, so it needs none of these.
@@ -80,10 +95,10 @@ CUresult client_cuLibraryLoadFromFile(CUlibrary *library, const char *path,
                                          jit_values);
 }
 
-static void forget_code(CUlibrary library)
+static void forget_code(CUmodule module, CUlibrary library)
 {
     state_lock();
-    functions_drop_all();
+    functions_drop_of(library ? (void *)library : module);
     if (library)
         kernels_drop_all(library);
     state_unlock();
@@ -92,15 +107,27 @@ static void forget_code(CUlibrary library)
 CUresult client_cuModuleUnload(CUmodule module)
 {
     if (connection_started())
-        forget_code(NULL);
+        forget_code(module, NULL);
     return remote_cuModuleUnload(module);
 }
 
 CUresult client_cuLibraryUnload(CUlibrary library)
 {
     if (connection_started())
-        forget_code(library);
+        forget_code(NULL, library);
     return remote_cuLibraryUnload(library);
+}
+
+CUresult client_cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
+{
+    if (!connection_started())
+        return CUDA_ERROR_NOT_INITIALIZED;
+    state_lock();
+    const void *owner = module_is_noted(module) ? module : NULL;
+    state_unlock();
+    return prefetch_module_function(function, module, name, owner)
+               ? CUDA_SUCCESS
+               : remote_cuModuleGetFunction(function, module, name);
 }
 
 static CUresult note_kernels(CUresult result, const CUkernel *kernels, size_t count,
@@ -116,7 +143,14 @@ static CUresult note_kernels(CUresult result, const CUkernel *kernels, size_t co
 
 CUresult client_cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name)
 {
-    return note_kernels(remote_cuLibraryGetKernel(kernel, library, name), kernel, 1, library);
+    CUresult result =
+        note_kernels(remote_cuLibraryGetKernel(kernel, library, name), kernel, 1, library);
+    if (!result && name) {
+        state_lock();
+        function_note_name((CUfunction)*kernel, library, name);
+        state_unlock();
+    }
+    return result;
 }
 
 CUresult client_cuLibraryEnumerateKernels(CUkernel *kernels, unsigned room, CUlibrary library)

@@ -132,3 +132,6 @@ CUresult cvSetAttribute(CUfunction function, CUdevice device, int attribute, int
 
 // Makes several events alike in one round trip.
 CUresult cvCreateEvents(CUevent *events, unsigned count, unsigned flags);
+
+// Several queries in one round trip; see wire/batch.h.
+CUresult cvBatch(void);

@@ -1,4 +1,4 @@
-add_executable(culvert-worker address_space.c callbacks.c contexts.c copies.c devices.c driver.c
+add_executable(culvert-worker address_space.c batch.c callbacks.c contexts.c copies.c devices.c driver.c
                environment.c files.c functions.c graphs.c jit.c lanes.c launches.c main.c memory.c
                modules.c output.c status.c streams.c variables.c ${GENERATED_DIR}/worker_calls.c)
 add_dependencies(culvert-worker generate-cuda)

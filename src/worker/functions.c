@@ -13,11 +13,9 @@ static CUresult parameter_of(CUfunction function, bool is_kernel, size_t index,
     return result;
 }
 
-CUresult worker_cvDescribeFunction(CUfunction function, int is_kernel, struct function_facts *facts,
-                                   struct parameter_place *places, size_t capacity)
+static CUresult describe(CUfunction function, bool is_kernel, struct function_facts *facts,
+                         struct parameter_place *places, size_t capacity)
 {
-    if (!facts || !places)
-        return CUDA_ERROR_INVALID_VALUE;
     const char *name = NULL;
     CUresult result = is_kernel ? driver->cuKernelGetName(&name, (CUkernel)function)
                                 : driver->cuFuncGetName(&name, function);
@@ -25,14 +23,23 @@ CUresult worker_cvDescribeFunction(CUfunction function, int is_kernel, struct fu
         return result;
     *facts = (struct function_facts){.name_hash = name ? hash_bytes(0, name, strlen(name)) : 0};
     struct parameter_place place;
-    callbacks_skip_logs = true;
     while (!(result = parameter_of(function, is_kernel, facts->parameter_count, &place))) {
         if (facts->parameter_count < capacity)
             places[facts->parameter_count] = place;
         facts->parameter_count++;
     }
-    callbacks_skip_logs = false;
     return result == CUDA_ERROR_INVALID_VALUE ? CUDA_SUCCESS : result; // that marks the end
+}
+
+CUresult worker_cvDescribeFunction(CUfunction function, int is_kernel, struct function_facts *facts,
+                                   struct parameter_place *places, size_t capacity)
+{
+    if (!facts || !places)
+        return CUDA_ERROR_INVALID_VALUE;
+    callbacks_skip_logs = true;
+    CUresult result = describe(function, is_kernel, facts, places, capacity);
+    callbacks_skip_logs = false;
+    return result;
 }
 
 CUresult serve_cvSetAttribute(struct request *request)

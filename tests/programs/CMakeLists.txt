@@ -65,3 +65,8 @@ target_link_libraries(garbling-client wire)
 
 add_dependencies(test-programs cases-programs differential-program garbling-client rust-program
                  runtime-cu11 runtime-cu12)
+
+add_executable(round-trips round_trips.c)
+target_include_directories(round-trips PRIVATE ..)
+target_link_libraries(round-trips sim pthread)
+add_dependencies(test-programs round-trips)

@@ -1,0 +1,106 @@
+#include "client/batch.h"
+
+#include "client/lanes.h"
+#include "client/order.h"
+
+#define COUNT_OFFSET sizeof(struct request_header)
+
+static atomic_bool worker_is_too_old;
+static uint64_t queued_settings[LANE_LIMIT]; // the mark of each lane's latest
+
+bool batches_work(void)
+{
+    return !worker_is_too_old && may_shortcut();
+}
+
+void batch_note_queued_setting(void)
+{
+    unsigned lane = this_thread.lane->number;
+    queued_settings[lane] = mark_make(lane, lane_progress[lane].deferred);
+}
+
+static bool settings_have_arrived(void)
+{
+    for (unsigned lane = 0; lane < lane_count; lane++)
+        if (lane_progress[lane].lane != this_thread.lane && !mark_is_taken(queued_settings[lane]))
+            return false;
+    return true;
+}
+
+void batch_begin(struct batch *batch)
+{
+    memset(batch, 0, offsetof(struct batch, call));
+    call_begin(&batch->call, CALL_cvBatch);
+    put_word(&batch->call.message, 0);
+}
+
+// Fills in the word before `start`.
+static void complete(struct message *message, size_t start, uint64_t word)
+{
+    if (start && !message->failed)
+        memcpy(message->bytes + start - sizeof word, &word, sizeof word);
+}
+
+struct message *batch_add(struct batch *batch, struct batch_step step)
+{
+    struct message *message = &batch->call.message;
+    complete(message, batch->step_start, message->size - batch->step_start);
+    put_value(message, &step, sizeof step);
+    put_word(message, 0);
+    batch->step_start = message->size;
+    batch->count++;
+    return message;
+}
+
+void batch_send(struct batch *batch)
+{
+    const size_t first_step = COUNT_OFFSET + sizeof(uint64_t);
+    struct message *message = &batch->call.message;
+    complete(message, batch->step_start, message->size - batch->step_start);
+    complete(message, first_step, batch->count);
+    state_lock();
+    batch->changes = clocks.changes;
+    batch->saw_settings = settings_have_arrived();
+    state_unlock();
+    CUresult result = batches_work() ? call_send(&batch->call) : CUDA_ERROR_NOT_PERMITTED;
+    if (result == CUDA_ERROR_NOT_SUPPORTED)
+        worker_is_too_old = true;
+    if (!result)
+        batch->steps = reader_of(message, first_step);
+}
+
+static struct reader take_reader(struct reader *from)
+{
+    size_t size;
+    uint8_t *bytes = take_sized_blob(from, &size);
+    return bytes ? (struct reader){bytes, bytes + size, false} : (struct reader){.failed = true};
+}
+
+bool batch_next(struct batch *batch, struct batch_answer *answer)
+{
+    while (batch->steps.at != batch->steps.end) {
+        struct batch_step step;
+        take_value(&batch->steps, &step, sizeof step);
+        answer->call = step.call;
+        answer->arguments = take_reader(&batch->steps);
+        uint64_t result = take_word(&batch->call.reply);
+        answer->outputs = take_reader(&batch->call.reply);
+        if (answer->arguments.failed || answer->outputs.failed)
+            return false;
+        if (result)
+            continue;
+        if (step.handle_word)
+            memcpy(answer->arguments.at + (step.handle_word - 1) * sizeof batch->handle,
+                   &batch->handle, sizeof batch->handle);
+        struct reader outputs = answer->outputs;
+        if (step.gives_handle)
+            take_output(&outputs, &batch->handle, sizeof batch->handle);
+        return true;
+    }
+    return false;
+}
+
+void batch_end(struct batch *batch)
+{
+    call_end(&batch->call, CUDA_SUCCESS);
+}
