@@ -15,6 +15,7 @@ foreach(sanitizer ${sanitizers})
 endforeach()
 
 add_subdirectory(unit EXCLUDE_FROM_ALL)
+add_subdirectory(link EXCLUDE_FROM_ALL)
 add_subdirectory(programs EXCLUDE_FROM_ALL)
 if(TARGET mem)
   add_subdirectory(mem EXCLUDE_FROM_ALL)

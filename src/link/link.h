@@ -28,9 +28,11 @@ struct link_options {
 struct link *link_start(struct conduit *first, const struct link_options *options);
 
 // For the far end, on any thread: an authenticated connection that replaces the strand's last one.
+// It becomes the link's. No call may overlap link_close().
 void link_adopt(struct link *link, unsigned strand, struct conduit *conduit);
 
-// Tries for up to a second to deliver what was composed and a goodbye, then frees the link.
+// Tries for up to a second to deliver what was composed and a goodbye, then frees the link. Its
+// threads have ended by then, so it also waits for any dial() that is under way.
 void link_close(struct link *link);
 
 // NULL while the link lives. Else why it ended, as a clause such as "the connection was lost for 60
@@ -40,8 +42,8 @@ bool link_peer_said_goodbye(const struct link *link);
 
 // Sends what was composed and takes in what has come. If there was no news, it waits up to
 // `longest_ns` for some or for one of `others`, whose revents it always sets. News is a message,
-// room, a finished bulk transfer or the link's end. It also keeps the session's timers, so the owner
-// calls it at least every few seconds. With no time to wait it costs about one system call.
+// room, a finished bulk transfer or the link's end. It also keeps the session's timers, so the
+// owner calls it at least every few seconds. With no time to wait it costs about one system call.
 void link_advance(struct link *link, struct pollfd *others, size_t count, int64_t longest_ns);
 
 // Messages are kept until the peer has consumed them. While too many are, there is no room, and
