@@ -1,3 +1,3 @@
-add_executable(link-tests delivery.c rig.c ../unit/unit.c)
+add_executable(link-tests delivery.c economy.c endings.c garbage.c rig.c ../unit/unit.c)
 target_link_libraries(link-tests link)
 add_dependencies(test-programs link-tests)

@@ -128,8 +128,8 @@ static struct conduit *dial(unsigned strand, char problem[LINK_PROBLEM_BYTES], b
     struct conduit *conduit = NULL;
     rig.dials[strand]++;
     pthread_mutex_lock(&lock);
-    *final = rig.refused || !far_is_open;
-    if (*final || rig.unreachable || (strand && rig.bulk_unreachable)) {
+    *final = rig.refused;
+    if (*final || !far_is_open || rig.unreachable || (strand && rig.bulk_unreachable)) {
         snprintf(problem, LINK_PROBLEM_BYTES, *final ? "no such session" : "no route");
     } else {
         struct wire *wire = make_wire(strand);
