@@ -5,6 +5,7 @@
 #include "base/range_index.h"
 
 static struct range_index allocations;
+struct span host_allocations_hull;
 
 struct allocation *allocation_find(uint64_t address)
 {
@@ -80,6 +81,12 @@ bool allocation_take_next(const struct context *context, bool registered, struct
     return at;
 }
 
+static void widen(struct span *hull, struct span span)
+{
+    uint64_t start = hull->size ? smaller(hull->start, span.start) : span.start;
+    *hull = (struct span){start, larger(hull->start + hull->size, span.start + span.size) - start};
+}
+
 bool allocation_add(struct allocation allocation)
 {
     static uint64_t serials;
@@ -96,6 +103,8 @@ bool allocation_add(struct allocation allocation)
             break;
         allocation_drop(stale);
     }
+    if (kind_is_host(record->kind) && !record->internal)
+        widen(&host_allocations_hull, record->span);
     if (added)
         allocation_set_synchronous(record, record->synchronous);
     state_unlock();

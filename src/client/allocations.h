@@ -24,6 +24,8 @@ struct allocation {
     uint64_t device_start; // of host memory: its address in the worker
     bool synchronous;      // CU_POINTER_ATTRIBUTE_SYNC_MEMOPS is set
     bool imported;         // by IPC
+    bool internal;         // pinned for culvert's own use
+    bool exposed;          // the gateway has been told that kernels may use it
     struct chunk *chunk;   // of pinned and managed memory
     struct page_advice *advice;
     struct pointer_answers *answers;
@@ -35,6 +37,7 @@ static inline bool kind_is_host(enum memory_kind kind)
 }
 
 // These need the state lock.
+extern struct span host_allocations_hull; // covers all that there have been
 struct allocation *allocation_find(uint64_t address);
 struct allocation *allocation_first(uint64_t start, uint64_t end);
 void allocation_drop(struct allocation *allocation);

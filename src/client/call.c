@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "client/distant.h"
 #include "client/lanes.h"
 #include "client/memo.h"
 #include "client/mirrors.h"
@@ -80,6 +81,8 @@ static CUresult send_in_step(struct call *call, const struct call_traits *traits
     CUresult result = mirrors ? mirrors_before(call) : CUDA_SUCCESS;
     if (result)
         return result;
+    if (connection.distant)
+        distant_before(call);
     int64_t began = stats_enabled ? clock_ns() : 0;
     result = transmit(call, traits);
     if (stats_enabled)

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/handle_map.h"
 #include "base/thread.h"
+#include "client/distant.h"
 #include "client/lanes.h"
 #include "client/mirrors.h"
 
@@ -12,6 +13,7 @@
 
 enum callback_kind {
     HOST_FUNCTION,
+    DESTRUCTOR,
     STREAM_CALLBACK,
     LOG_CALLBACK,
     DEVICE_NOTIFICATION
@@ -26,11 +28,19 @@ struct callback {
 static struct handle_map callbacks;
 static struct lane_end lane;
 
+// A callback that runs once, and holds up its stream until then.
+static void count_outstanding(uint64_t number, const struct callback *callback, int change)
+{
+    if (!(number & LASTING_BIT) && callback->kind != DESTRUCTOR)
+        callbacks_outstanding += change;
+}
+
 static void run(const struct callback *callback, const uint64_t arguments[3], char *text)
 {
     CUasyncNotificationInfo notice = {(CUasyncNotificationType)arguments[0], {{arguments[1]}}};
     switch (callback->kind) {
     case HOST_FUNCTION:
+    case DESTRUCTOR:
         ((CUhostFn)callback->function)(callback->data);
         break;
     case STREAM_CALLBACK:
@@ -94,6 +104,7 @@ static void *serve_callbacks(void *unused)
             run(&callback, request.arguments, text);
             if (mirrors_exist())
                 mirrors_push(true);
+            count_outstanding(request.callback, &callback, -1);
         }
         message_release(&message);
         put_value(&message, &(struct reply_header){0}, sizeof(struct reply_header));
@@ -129,6 +140,9 @@ static uint64_t number_for(struct callback callback, bool lasting)
         struct callback *stored = malloc(sizeof *stored);
         if (stored && handle_map_put(&callbacks, number, stored)) {
             *stored = callback;
+            count_outstanding(number, stored, 1);
+            if (lasting && callback.kind == HOST_FUNCTION)
+                graphs_may_await_program = true;
         } else {
             free(stored);
             number = 0;
@@ -151,9 +165,9 @@ static uint64_t enrol(enum callback_kind kind, void *function, void *data, bool 
 
 static CUresult withdraw_on_failure(uint64_t number, CUresult result)
 {
-    struct callback unused;
-    if (result)
-        find(number, &unused, true);
+    struct callback withdrawn;
+    if (result && find(number, &withdrawn, true))
+        count_outstanding(number, &withdrawn, -1);
     return result;
 }
 
@@ -193,7 +207,7 @@ CUresult client_cuStreamAddCallback(CUstream stream, CUstreamCallback function, 
 CUresult client_cuUserObjectCreate(CUuserObject *object, void *data, CUhostFn destroy,
                                    unsigned count, unsigned flags)
 {
-    uint64_t number = enrol(HOST_FUNCTION, destroy, data, false);
+    uint64_t number = enrol(DESTRUCTOR, destroy, data, false);
     return number ? withdraw_on_failure(number,
                                         remote_cvCreateUserObject(object, number, count, flags))
                   : why_no_number(destroy);

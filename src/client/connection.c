@@ -8,6 +8,7 @@
 #include "client/address_space.h"
 #include "client/call.h"
 #include "client/devices.h"
+#include "client/distant.h"
 #include "client/lanes.h"
 #include "client/stats.h"
 #include "tables/symbols.h"
@@ -79,7 +80,10 @@ static bool greet(void)
     server = greeting_connect(&hello, &status_file, problem, sizeof problem);
     if (server < 0)
         return false;
-    const struct status *status = shared_file_map(status_file, 0, sizeof *status);
+    distant_page = shared_file_map(status_file, 0, sizeof *distant_page);
+    connection.distant = distant_page;
+    const struct status *status =
+        distant_page ? &distant_page->status : shared_file_map(status_file, 0, sizeof *status);
     close(status_file);
     if (status) {
         connection.status = status;
@@ -151,8 +155,11 @@ bool connection_worker_is_gone(void)
 
 CUresult connection_lose(void)
 {
-    log_once(LOG_ERROR, "the worker that held this process's GPU state has ended; see the "
-                        "server's log, and start the program again");
+    const char *loss = distant_page && *distant_page->loss
+                           ? distant_page->loss
+                           : "the worker that held this process's GPU state has ended; see the "
+                             "server's log, and start the program again";
+    log_once(LOG_ERROR, "%.*s", (int)sizeof distant_page->loss, loss);
     CUresult running = CUDA_SUCCESS;
     atomic_compare_exchange_strong(&connection.refusal, &running, CUDA_ERROR_DEVICE_UNAVAILABLE);
     return CUDA_ERROR_DEVICE_UNAVAILABLE;

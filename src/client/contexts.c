@@ -14,6 +14,7 @@
 #include "client/registered.h"
 #include "client/staging.h"
 #include "client/streams.h"
+#include "client/tickets.h"
 #include "tables/export_tables.h"
 
 static struct handle_map contexts;
@@ -264,6 +265,8 @@ static void forget_objects(struct context *context)
     streams_drop_all(context);
     events_drop_all(context);
     staging_drop_all(context);
+    tickets_drop_all(context);
+    context->suspected_at = 0;
     device_allocations_drop_all(context);
     functions_drop_all();
     for (enum scope scope = SCOPE_CONTEXT; scope < SCOPE_COUNT; scope++)

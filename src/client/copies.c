@@ -4,6 +4,8 @@
 #include "client/address_space.h"
 #include "client/call.h"
 #include "client/crew.h"
+#include "client/distant.h"
+#include "client/distant_copies.h"
 #include "client/mirrors.h"
 #include "client/staging.h"
 #include "client/streams.h"
@@ -34,7 +36,8 @@ bool is_programs_own(uint64_t address)
 {
     struct allocation found;
     return address && !address_is_workers(address) &&
-           (!allocation_describe(address, &found) || found.kind == KIND_REGISTERED);
+           (connection.distant || !allocation_describe(address, &found) ||
+            found.kind == KIND_REGISTERED);
 }
 
 // Needs the state lock. `may_be_host` is false where the call takes only a device pointer.
@@ -89,13 +92,26 @@ static CUresult carry_download(struct linear_copy copy, CUstream stream)
     return result;
 }
 
+static CUresult carry_upload(struct linear_copy copy, CUstream stream)
+{
+    state_lock();
+    uint64_t work = clocks.work;
+    state_unlock();
+    CUresult result = remote_cvCopy(copy, stream, (void *)copy.from, NULL);
+    if (!result && connection.distant) {
+        state_lock();
+        stream_note_upload(stream, work);
+        state_unlock();
+    }
+    return result;
+}
+
 static CUresult carry_in_messages(struct linear_copy copy, CUstream stream, bool uploads)
 {
     CUresult result = CUDA_SUCCESS;
     for (uint64_t left = copy.size; !result && left; left -= copy.size) {
         copy.size = smaller(left, CARRIED_BYTES_LIMIT);
-        result = uploads ? remote_cvCopy(copy, stream, (void *)copy.from, NULL)
-                         : carry_download(copy, stream);
+        result = uploads ? carry_upload(copy, stream) : carry_download(copy, stream);
         copy.to += copy.size;
         copy.from += copy.size;
     }
@@ -140,6 +156,15 @@ static CUresult copy_direct(struct linear_copy copy, CUstream stream, struct end
 {
     copy.to += to.to_worker;
     copy.from += from.to_worker;
+    if (!connection.distant || !(to.on_host || from.on_host))
+        return remote_cvCopy(copy, stream, NULL, NULL);
+    if (!stream_is_capturing(stream))
+        return copy_distant(copy, stream, from.on_host ? PROGRAMS_SOURCE : NO_HOST_SOURCE,
+                            to.on_host);
+    if (to.on_host)
+        distant_tell_of(NOTE_EXPOSE, (struct span){copy.to, copy.size});
+    if (from.on_host)
+        distant_tell_of(NOTE_EXPOSE, (struct span){copy.from, copy.size});
     return remote_cvCopy(copy, stream, NULL, NULL);
 }
 

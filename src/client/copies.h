@@ -8,7 +8,8 @@
 // Whether the address is the program's alone, so that the worker cannot reach it as it is.
 bool is_pageable(uint64_t address);
 
-// Whether the GPU reaches it only through a shadow: it is pageable or registered.
+// Whether the GPU reaches it only through a shadow: it is pageable or registered, or any
+// host memory if the worker is distant.
 bool is_programs_own(uint64_t address);
 
 // Whether the driver would accept the copy and return at once.

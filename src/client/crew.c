@@ -3,12 +3,12 @@
 #include <emmintrin.h>
 #include <pthread.h>
 #include <sched.h>
-#include <sys/mman.h>
 
 #include "base/clock.h"
 #include "base/cores.h"
 #include "base/thread.h"
 #include "wire/beacon.h"
+#include "wire/shared_file.h"
 
 #define HELPER_LIMIT 7
 #define SHARE_BYTES (128 * KIB)
@@ -16,10 +16,6 @@
 #define STREAMED_BYTES (512 * KIB)
 #define FEWEST_SHARES 4
 #define HELPER_SPIN_NS (300 * NS_PER_US) // enough to bridge two pieces of one transfer
-
-#ifndef MADV_COLLAPSE
-#define MADV_COLLAPSE 25 // since Linux 6.1
-#endif
 
 struct task {
     void (*work)(char *to, const char *from, size_t size);
@@ -59,15 +55,10 @@ static void stream(char *to, const char *from, size_t size)
     _mm_sfence();
 }
 
-// Collapsing works even where shared memory gets no huge pages by default, once one page is there.
 static void populate(char *pages, const char *unused, size_t size)
 {
     (void)unused;
-    *(volatile char *)pages = 0;
-    if (size == HUGE_PAGE_BYTES && madvise(pages, size, MADV_COLLAPSE) == 0)
-        return;
-    for (size_t at = 0; at < size; at += PAGE_BYTES)
-        ((volatile char *)pages)[at] = 0;
+    shared_pages_populate(pages, size);
 }
 
 static size_t share_count(const struct task *task)

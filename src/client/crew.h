@@ -2,8 +2,6 @@
 #pragma once
 #include "base/numbers.h"
 
-#define HUGE_PAGE_BYTES (2 * MIB)
-
 void crew_copy(void *to, const void *from, size_t size);
 
 // The same for bytes that the GPU reads next. It reads memory twice as fast as the CPU's caches.

@@ -2,8 +2,15 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/handle_map.h"
+#include "client/mirrors.h"
 #include "client/order.h"
+#include "client/shadows.h"
+#include "client/streams.h"
+#include "client/tickets.h"
+
+#define TICKET_TRUST_NS (250 * NS_PER_MS)
 
 static struct handle_map events;
 
@@ -65,7 +72,7 @@ CUresult client_cuEventCreate(CUevent *handle, unsigned flags)
     CUresult result = create_from_pool(handle, flags, &context->event_pools[flags]);
     struct event *event = result ? NULL : malloc(sizeof *event);
     if (event) {
-        *event = (struct event){.context = context};
+        *event = (struct event){.context = context, .timed = !(flags & CU_EVENT_DISABLE_TIMING)};
         state_lock();
         if (!handle_map_put(&events, (uintptr_t)*handle, event))
             free(event);
@@ -85,6 +92,49 @@ CUresult client_cuEventDestroy_v2(CUevent handle)
     return call_end(&call, call_send(&call));
 }
 
+// Programs poll such events as they go, and each question would cost a round trip. The ticket goes
+// first, so that it has been written whenever the event is complete.
+static void put_ticket_before(CUevent handle, CUstream stream)
+{
+    if (open_captures || has_managed_variables || this_thread.in_callback || !may_shortcut())
+        return;
+    state_lock();
+    const struct event *event = event_find(handle);
+    const struct stream *found = stream_find(stream);
+    bool is_wanted = event && !event->timed && event->context == this_thread.context && found &&
+                     found->context == event->context;
+    state_unlock();
+    struct ticket ticket = is_wanted ? ticket_take() : (struct ticket){0};
+    if (ticket.word && !ticket_follow(ticket, stream, (struct span){0}))
+        this_thread.record_ticket = ticket;
+}
+
+CUresult client_cuEventRecord(CUevent handle, CUstream stream)
+{
+    if (!connection.distant)
+        return remote_cuEventRecord(handle, stream);
+    put_ticket_before(handle, stream);
+    CUresult result = remote_cuEventRecord(handle, stream);
+    this_thread.record_ticket.word = NULL;
+    return result;
+}
+
+CUresult client_cuEventRecordWithFlags(CUevent handle, CUstream stream, unsigned flags)
+{
+    return flags || !connection.distant ? remote_cuEventRecordWithFlags(handle, stream, flags)
+                                        : client_cuEventRecord(handle, stream);
+}
+
+// Whether the ticket's word may answer a query with "not ready". Needs the state lock.
+static bool trusts_ticket(struct event *event)
+{
+    int64_t now = clock_ns();
+    bool trusts = !event->ask_after || now < event->ask_after;
+    if (!event->ask_after || !trusts)
+        event->ask_after = now + TICKET_TRUST_NS;
+    return trusts;
+}
+
 // An event stays complete until it is recorded again, by name or by work that is not tracked.
 static CUresult await_complete(CUevent handle, bool blocks)
 {
@@ -97,8 +147,13 @@ static CUresult await_complete(CUevent handle, bool blocks)
     uint64_t recorded = event ? event->recorded : 0;
     bool complete = event && (event->complete_at == untracked ||
                               (event->context->idle_at == clocks.work && !event->captured));
-    bool queued = !blocks && !complete && !mark_is_taken(recorded);
+    bool has_ticket = !complete && event && event->ticket.word && event->ticket_at == untracked;
+    complete |= has_ticket && ticket_is_done(event->ticket);
+    bool queued =
+        !blocks && !complete && (!mark_is_taken(recorded) || (has_ticket && trusts_ticket(event)));
     state_unlock();
+    if (complete && has_ticket && mirrors_exist())
+        mirrors_pull();
     if (complete || queued)
         return complete ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
     CUresult result = ask(handle);

@@ -2,12 +2,15 @@
 #include "client/graphs.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
 
 #include "client/memo.h"
 #include "client/mirrors.h"
+
+#define USUAL_DRAWING_BYTES (64 * KIB)
 
 atomic_bool graphs_allocate;
 
@@ -100,6 +103,20 @@ CUresult client_cuGraphLaunch(CUgraphExec executable, CUstream stream)
     return call_end(&call, result);
 }
 
+static CUresult draw_from_afar(CUgraph graph, int file, unsigned flags)
+{
+    CUresult result = CUDA_SUCCESS;
+    for (size_t capacity = 0, size = USUAL_DRAWING_BYTES; !result && size > capacity;) {
+        char *text = malloc(capacity = size);
+        result = text ? remote_cvDrawGraph(graph, flags, text, capacity, &size)
+                      : CUDA_ERROR_OUT_OF_MEMORY;
+        if (!result && size <= capacity && pwrite(file, text, size, 0) != (ssize_t)size)
+            result = CUDA_ERROR_OPERATING_SYSTEM;
+        free(text);
+    }
+    return result;
+}
+
 // The worker may not be able to open the program's file, so it writes to shared memory.
 CUresult client_cuGraphDebugDotPrint(CUgraph graph, const char *path, unsigned flags)
 {
@@ -107,7 +124,8 @@ CUresult client_cuGraphDebugDotPrint(CUgraph graph, const char *path, unsigned f
     if (result || !path)
         return result ? result : CUDA_ERROR_INVALID_VALUE;
     int text = memfd_create("culvert-graph", MFD_CLOEXEC);
-    result = remote_cvPrintGraph(graph, connection_send_file(text), flags);
+    result = connection.distant ? draw_from_afar(graph, text, flags)
+                                : remote_cvPrintGraph(graph, connection_send_file(text), flags);
     int file = result ? -1 : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     ssize_t copied = file < 0 ? -1 : 1;
     while (copied > 0)

@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/maps.h"
 #include "client/connection.h"
+#include "client/distant.h"
 #include "wire/shared_file.h"
 
 // Below this, copying is quicker than finding the file that the image lies in.
@@ -108,8 +109,11 @@ static CUresult send_part(const void *bytes, size_t size, struct sent_image *sen
         log_error("cannot share a module of %zu bytes: %m; check `ulimit -n` and -f", size);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
+    file_token token = connection_send_file(search.file);
+    if (token)
+        distant_tell((struct note){NOTE_IMAGE, 0, token, {search.offset, size}});
     sent->parts[sent->facts.part_count++] =
-        (struct image_part){connection_send_file(search.file), search.offset, size};
+        (struct image_part){token, connection.distant ? 0 : search.offset, size};
     close(search.file);
     return CUDA_SUCCESS;
 }

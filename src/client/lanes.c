@@ -62,7 +62,8 @@ void lane_doze_through_backlog(struct lane *lane)
 {
     const uint64_t queued = lane_progress[lane->number].deferred;
     const struct beacon *taken = &lane->end.memory->taken;
-    bool may_be_long = queued - lane->caught_up >= LONG_BACKLOG && reply_patience.spin_ns;
+    bool may_be_long =
+        queued - lane->caught_up >= LONG_BACKLOG && reply_patience.spin_ns && !connection.distant;
     lane->caught_up = queued;
     uint64_t done = may_be_long ? beacon_read(taken) : queued;
     for (int64_t nap = SHORTEST_NAP_NS;

@@ -6,10 +6,12 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/settings.h"
 #include "base/thread.h"
 #include "client/allocations.h"
 #include "client/contexts.h"
 #include "client/crew.h"
+#include "client/distant.h"
 #include "client/shadows.h"
 #include "mirror/mirror.h"
 #include "wire/layout.h"
@@ -44,6 +46,15 @@ static struct region *exposed;
 static size_t hidden_count;
 static size_t loan_count;
 static bool polling;
+
+bool mirrors_are_strict(void)
+{
+    static const char *const modes[] = {"auto", "strict", NULL};
+    static _Atomic int mode = -1;
+    if (mode < 0)
+        mode = setting_choice(SETTING_MIRROR, modes, 0);
+    return mode;
+}
 
 static struct region *first_region(uint64_t start, uint64_t end)
 {
@@ -110,6 +121,7 @@ static bool expose(struct region *region)
             "the GPU may use %zu MiB of the program's own memory, which makes every launch and "
             "wait slow; allocate it with cudaHostAlloc instead",
             region->mirror.size / MIB);
+    distant_tell_of(NOTE_EXPOSE, (struct span){region->shadow.device_start, region->mirror.size});
     region->next_exposed = exposed;
     exposed = region;
     hidden_count--;

@@ -13,6 +13,9 @@ static inline bool mirrors_exist(void)
     return atomic_load_explicit(&mirror_count, memory_order_relaxed);
 }
 
+// Whether CULVERT_MIRROR says to assume that kernels use all host memory.
+bool mirrors_are_strict(void);
+
 // Exposes what the call's arguments point to, and sends out the program's changes.
 CUresult mirrors_before(const struct call *call);
 

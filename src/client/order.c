@@ -4,8 +4,8 @@
 #include "client/lanes.h"
 #include "client/streams.h"
 
-// The latest deferred call that belongs to no one stream: an attribute, or a graph, which may use
-// any event. Every call that follows anything follows this.
+// The latest deferred call that belongs to no one stream: an attribute, a wait, or a graph, which
+// may use any event. Every call that follows anything follows this.
 static uint64_t barrier;
 
 static void follow_number(struct call *call, struct lane *own, unsigned lane, uint64_t number)
@@ -95,12 +95,17 @@ static void order_in_stream(struct call *call, struct lane *own)
             follow_stream(call, own, stream);
         if (event)
             follow_mark(call, own, event->last);
-        if (!call->message.failed && driver_would_accept(call, stream, event))
-            defer(call, own, stream, event);
+        if (!call->message.failed && driver_would_accept(call, stream, event)) {
+            uint64_t mark = defer(call, own, stream, event);
+            barrier = traits->effect == EFFECT_SYNC ? mark : barrier;
+        }
     }
     if (event && records_event(call)) {
         event->complete_at = 0;
         event->captured = open_captures;
+        event->ticket = call->deferred ? this_thread.record_ticket : (struct ticket){0};
+        event->ticket_at = clocks.untracked;
+        event->ask_after = 0;
     }
 }
 
@@ -122,7 +127,7 @@ static void advance_clocks(const struct call *call)
         if (this_thread.context && !this_thread.context->busy && this_thread.context->usable)
             context_set_busy(this_thread.context, true);
         clocks.work++;
-        clocks.untracked += !call->deferred || call->number == CALL_cuGraphLaunch;
+        clocks.untracked += (call->event && !call->deferred) || call->number == CALL_cuGraphLaunch;
     }
     if (traits->forget)
         scope_change(traits->forget);

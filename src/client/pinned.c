@@ -9,6 +9,7 @@
 #include "client/call.h"
 #include "client/contexts.h"
 #include "client/crew.h"
+#include "client/distant.h"
 #include "client/mirrors.h"
 #include "client/pinned_limits.h"
 #include "wire/layout.h"
@@ -34,36 +35,18 @@ struct chunk {
 static struct handle_map chunks;
 static struct chunk *roomy_slabs;
 
-// At a multiple of the huge page size, since a huge page can be mapped nowhere else.
-static void *map_aligned(int file, size_t size)
-{
-    size_t slack = size < HUGE_PAGE_BYTES ? 0 : HUGE_PAGE_BYTES - PAGE_BYTES;
-    char *room = mmap(NULL, size + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (room == MAP_FAILED)
-        return room;
-    size_t lead = slack ? -(uintptr_t)room % HUGE_PAGE_BYTES : 0;
-    void *pages = mmap(room + lead, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0);
-    if (pages == MAP_FAILED)
-        lead = slack + size;
-    if (lead)
-        munmap(room, lead);
-    if (lead < slack)
-        munmap(room + lead + size, slack - lead);
-    return pages;
-}
-
 // Where the worker has something of its own, this process holds the addresses and tries lower.
 static CUresult map_on_both_sides(int file, struct span *span)
 {
     CUresult result = CUDA_ERROR_ALREADY_MAPPED;
     for (int try = 0; try < PLACEMENT_TRIES && result == CUDA_ERROR_ALREADY_MAPPED; try++) {
-        void *pages = map_aligned(file, span->size);
-        if (pages == MAP_FAILED) {
+        void *pages = shared_file_map_aligned(file, 0, span->size);
+        if (!pages) {
             explain_shared_memory_failure(span->size);
             return CUDA_ERROR_OUT_OF_MEMORY;
         }
         span->start = (uintptr_t)pages;
-        result = remote_cvMapHost(connection_send_file(file), 0, span->size, &span->start);
+        result = worker_map(file, (struct span){0, span->size}, &span->start);
         if (result == CUDA_ERROR_ALREADY_MAPPED) {
             return_to_hold(*span);
             hold_addresses((struct span){span->start - CLASH_STEP, CLASH_STEP});
@@ -76,7 +59,7 @@ static CUresult map_on_both_sides(int file, struct span *span)
 
 static void unmap_on_both_sides(struct span span)
 {
-    remote_cvUnmapHost(span.start, span.size);
+    worker_unmap(span);
     munmap((void *)span.start, span.size);
 }
 
@@ -191,12 +174,11 @@ static void give_back(const struct allocation *allocation)
     }
 }
 
-CUresult pinned_allocate(void **start, size_t size, enum memory_kind kind, unsigned flags)
+static CUresult allocate(void **start, struct allocation allocation)
 {
-    if (size >= USER_ADDRESS_LIMIT)
+    if (allocation.span.size >= USER_ADDRESS_LIMIT)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    struct allocation allocation = {
-        .span.size = size, .kind = kind, .flags = flags, .context = this_thread.context};
+    allocation.context = this_thread.context;
     CUresult result = place(&allocation);
     if (result)
         return result;
@@ -205,8 +187,26 @@ CUresult pinned_allocate(void **start, size_t size, enum memory_kind kind, unsig
         give_back(&allocation);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
+    if (allocation.internal || mirrors_are_strict())
+        distant_tell_of(allocation.internal ? NOTE_SEAL : NOTE_EXPOSE, allocation.span);
     *start = (void *)allocation.span.start;
     return CUDA_SUCCESS;
+}
+
+CUresult pinned_allocate(void **start, size_t size, enum memory_kind kind, unsigned flags)
+{
+    return allocate(start, (struct allocation){.span.size = size, .kind = kind, .flags = flags});
+}
+
+// The program did not ask for it, so it must not spoil a capture.
+CUresult pinned_allocate_internal(void **start, size_t size)
+{
+    uint8_t capture_mode = this_thread.capture_mode;
+    this_thread.capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    CUresult result = allocate(
+        start, (struct allocation){.span.size = size, .kind = KIND_PINNED, .internal = true});
+    this_thread.capture_mode = capture_mode;
+    return result;
 }
 
 CUresult pinned_free(uint64_t start, enum memory_kind kind)
@@ -310,7 +310,10 @@ CUresult client_cuMemHostGetDevicePointer_v2(CUdeviceptr *address, void *pointer
     CUresult result = describe_host(pointer, flags ? NULL : address, &found);
     if (!result && found.kind == KIND_REGISTERED)
         result = mirrors_expose(found.span);
-    if (!result)
-        *address = found.device_start + ((uintptr_t)pointer - found.span.start);
-    return result;
+    if (result)
+        return result;
+    if (!found.exposed)
+        distant_tell_of(NOTE_EXPOSE, (struct span){found.device_start, found.span.size});
+    *address = found.device_start + ((uintptr_t)pointer - found.span.start);
+    return CUDA_SUCCESS;
 }

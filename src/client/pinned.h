@@ -4,6 +4,7 @@
 #include "client/allocations.h"
 
 CUresult pinned_allocate(void **start, size_t size, enum memory_kind kind, unsigned flags);
+CUresult pinned_allocate_internal(void **start, size_t size); // of more than 256 KiB
 CUresult pinned_free(uint64_t start, enum memory_kind kind);
 
 // After the context has ended, which unpinned its memory.

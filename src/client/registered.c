@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "base/maps.h"
-#include "base/settings.h"
 #include "client/allocations.h"
 #include "client/contexts.h"
+#include "client/distant.h"
 #include "client/mirrors.h"
 #include "wire/layout.h"
 
@@ -62,12 +62,6 @@ static CUresult make_shadow(struct allocation *registration)
     return result;
 }
 
-static bool is_strict(void)
-{
-    static const char *const modes[] = {"auto", "strict", NULL};
-    return setting_choice(SETTING_MIRROR, modes, 0);
-}
-
 CUresult client_cuMemHostRegister_v2(void *start, size_t size, unsigned flags)
 {
     struct allocation registration = {.span = {(uintptr_t)start, size},
@@ -90,9 +84,11 @@ CUresult client_cuMemHostRegister_v2(void *start, size_t size, unsigned flags)
         return result;
     }
     // Calls are searched for the program's addresses only, so a range that has another is exposed.
-    if (flags & CU_MEMHOSTREGISTER_DEVICEMAP || is_strict() ||
-        registration.device_start != registration.span.start)
+    if (flags & CU_MEMHOSTREGISTER_DEVICEMAP || mirrors_are_strict() ||
+        registration.device_start != registration.span.start) {
         result = mirrors_expose(registration.span);
+        distant_tell_of(NOTE_EXPOSE, (struct span){registration.device_start, size});
+    }
     if (result || !allocation_add(registration)) {
         context_unregister_host(registration.context, registration.device_start);
         mirror_remove_registered(registration.span.start);

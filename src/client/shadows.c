@@ -1,13 +1,22 @@
 #include "client/shadows.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/handle_map.h"
 #include "client/address_space.h"
 #include "client/call.h"
+#include "client/distant.h"
 #include "client/pinned_limits.h"
 #include "wire/layout.h"
 #include "wire/shared_file.h"
+
+// Gateways know memory by the worker's address, which several variables may share. So each
+// variable's pages go by a made-up one, far above any real address.
+#define VARIABLE_PLACES ((uint64_t)1 << 63)
+
+atomic_bool has_managed_variables;
 
 static int shadow_file = -1;
 
@@ -54,14 +63,14 @@ static CUresult map_in_worker(struct shadow *shadow, const struct range_index *n
     struct span all = pages_of(shadow->span.start, shadow->span.size);
     struct span own = own_pages(shadow, neighbours, true);
     shadow->device_start = shadow->span.start;
-    CUresult result = own.size
-                          ? remote_cvMapHost(connection_send_file(file),
-                                             offset + (own.start - all.start), own.size, &own.start)
-                          : CUDA_SUCCESS;
+    CUresult result =
+        own.size ? worker_map(file, (struct span){offset + (own.start - all.start), own.size},
+                              &own.start)
+                 : CUDA_SUCCESS;
     if (result != CUDA_ERROR_ALREADY_MAPPED)
         return result;
     uint64_t elsewhere = 0;
-    result = remote_cvMapHost(connection_send_file(file), offset, all.size, &elsewhere);
+    result = worker_map(file, (struct span){offset, all.size}, &elsewhere);
     shadow->device_start = elsewhere + (shadow->span.start - all.start);
     return result;
 }
@@ -93,7 +102,7 @@ void shadow_remove(const struct shadow *shadow, const struct range_index *neighb
                              ? own_pages(shadow, neighbours, true)
                              : pages_of(shadow->device_start, shadow->span.size);
     if (mapped.size)
-        remote_cvUnmapHost(mapped.start, mapped.size);
+        worker_unmap(mapped);
     if (!shadow->view)
         return;
     struct span view = pages_of((uintptr_t)shadow->view, shadow->span.size);
@@ -104,6 +113,47 @@ void shadow_remove(const struct shadow *shadow, const struct range_index *neighb
                   (off_t)unused.size);
 }
 
+// The worker's copy starts as zeros, so that what differs from that is all that it sends.
+static CUresult mirror_afresh(struct span variable, uint64_t owner, struct span *place)
+{
+    static uint64_t next_place = VARIABLE_PLACES;
+    struct span pages = pages_of(variable.start, variable.size);
+    file_token token = connection_send_file(shadow_file);
+    if (token && connection.distant) {
+        if (place->size)
+            distant_tell_of(NOTE_UNMAP, *place);
+        *place = (struct span){next_place, pages.size};
+        next_place += pages.size;
+        fallocate(shadow_file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)variable.start,
+                  (off_t)variable.size);
+        distant_tell((struct note){NOTE_MAP, 0, token, pages});
+        distant_tell((struct note){NOTE_PLACE, 0, token, *place});
+        distant_tell_of(NOTE_EXPOSE, *place);
+    }
+    return remote_cvMirrorVariable(token, variable.start, variable.size, owner);
+}
+
+static CUresult mirror_variable(struct span variable, uint64_t owner)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct handle_map places; // by the variable's address
+    int is_mirrored = 0;
+    pthread_mutex_lock(&lock);
+    struct span *place = handle_map_get(&places, variable.start);
+    if (place && connection.distant)
+        remote_cvIsMirrored(variable.start, &is_mirrored);
+    if (!place && (place = calloc(1, sizeof *place)) &&
+        !handle_map_put(&places, variable.start, place)) {
+        free(place);
+        place = NULL;
+    }
+    CUresult result = is_mirrored ? CUDA_SUCCESS
+                      : place     ? mirror_afresh(variable, owner, place)
+                                  : CUDA_ERROR_OUT_OF_MEMORY;
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
 // These pages are held for the worker and are not the program's, so they can be mapped over.
 CUresult shadow_managed_variable(struct span variable, uint64_t owner)
 {
@@ -112,8 +162,8 @@ CUresult shadow_managed_variable(struct span variable, uint64_t owner)
         return REFUSE("a __managed__ variable", "its address is not free in this process");
     if (!open_shadow_file(pages.size))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    CUresult result = remote_cvMirrorVariable(connection_send_file(shadow_file), variable.start,
-                                              variable.size, owner);
+    has_managed_variables = true;
+    CUresult result = mirror_variable(variable, owner);
     if (!result && mmap((void *)pages.start, pages.size, PROT_READ | PROT_WRITE,
                         MAP_SHARED | MAP_FIXED, shadow_file, (off_t)pages.start) == MAP_FAILED)
         result = CUDA_ERROR_OUT_OF_MEMORY;

@@ -4,6 +4,8 @@
 // worker maps a range's pages at the program's address, and the client maps a view of them, so two
 // ranges can share a page. The caller keeps shadows from being made or removed concurrently.
 #pragma once
+#include <stdatomic.h>
+
 #include "base/range_index.h"
 #include "wire/cuda_api.h"
 
@@ -21,3 +23,6 @@ void shadow_remove(const struct shadow *shadow, const struct range_index *neighb
 
 // Lets the program use a __managed__ variable at the driver's address for it.
 CUresult shadow_managed_variable(struct span variable, uint64_t owner);
+
+// The worker brings them up to date only in a call that waits.
+extern atomic_bool has_managed_variables;

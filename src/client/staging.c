@@ -4,12 +4,13 @@
 
 #include "client/call.h"
 #include "client/crew.h"
+#include "client/distant_copies.h"
 #include "client/pinned.h"
 #include "client/stats.h"
 #include "client/streams.h"
 
 #define SLOTS 4
-#define SLOT_BYTES (4 * MIB)
+#define SLOT_BYTES (connection.distant ? 16 * MIB : 4 * MIB) // more, to cover a round trip
 #define STAGING_LIMIT 16
 #define SMALLEST_PIECE (128 * KIB)
 
@@ -74,7 +75,7 @@ static CUresult make_staging(struct staging **made)
     for (int i = 0; !result && i < SLOTS; i++)
         result = client_cuEventCreate(&staging->released[i], CU_EVENT_DISABLE_TIMING);
     if (!result)
-        result = pinned_allocate((void **)&staging->memory, SLOTS * SLOT_BYTES, KIND_PINNED, 0);
+        result = pinned_allocate_internal((void **)&staging->memory, SLOTS * SLOT_BYTES);
     if (!result) {
         *made = staging;
         return CUDA_SUCCESS;
@@ -128,12 +129,16 @@ static CUresult await_slot(const struct staging *staging, size_t turn)
     return client_cuEventSynchronize(staging->released[turn % SLOTS]);
 }
 
-static CUresult queue_piece(struct staging *staging, struct linear_copy piece, CUstream stream)
+static CUresult queue_piece(struct staging *staging, struct linear_copy piece, CUstream stream,
+                            bool uploads)
 {
     piece.async = true;
-    CUresult result = remote_cvCopy(piece, stream, NULL, NULL);
+    CUresult result =
+        connection.distant
+            ? copy_distant(piece, stream, uploads ? FINISHED_SOURCE : NO_HOST_SOURCE, !uploads)
+            : remote_cvCopy(piece, stream, NULL, NULL);
     return result ? result
-                  : remote_cuEventRecord(staging->released[staging->turn++ % SLOTS], stream);
+                  : client_cuEventRecord(staging->released[staging->turn++ % SLOTS], stream);
 }
 
 CUresult stage_upload(struct linear_copy copy, CUstream stream)
@@ -151,7 +156,7 @@ CUresult stage_upload(struct linear_copy copy, CUstream stream)
         piece.size = smaller(step, copy.size - at);
         if (!(result = await_slot(staging, staging->turn))) {
             crew_stream(slot, (char *)copy.from + at, piece.size);
-            result = queue_piece(staging, piece, stream);
+            result = queue_piece(staging, piece, stream, true);
         }
     }
     if (!result && !copy.async)
@@ -175,7 +180,7 @@ CUresult stage_download(struct linear_copy copy, CUstream stream)
             piece.to = (uintptr_t)memory_of(staging, staging->turn);
             piece.from += queued;
             piece.size = smaller(step, copy.size - queued);
-            result = queue_piece(staging, piece, stream);
+            result = queue_piece(staging, piece, stream, false);
         }
         if (!result && !(result = await_slot(staging, turn)))
             crew_copy((char *)copy.to + at, memory_of(staging, turn),

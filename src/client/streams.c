@@ -4,6 +4,7 @@
 
 #include "base/handle_map.h"
 #include "client/contexts.h"
+#include "client/distant.h"
 #include "client/graphs.h"
 #include "client/lanes.h"
 #include "client/order.h"
@@ -23,8 +24,9 @@ struct stream *stream_find(CUstream handle)
         return NULL;
     struct stream *own = &thread->lane->own_stream;
     if (own->context != thread->context) // the thread has one in each context
-        own->idle_at = 0;
+        own->idle_at = own->uploading_at = 0;
     own->context = thread->context;
+    own->context->has_blocking_streams = true;
     thread->lane->own_stream_used = true;
     return own;
 }
@@ -59,6 +61,7 @@ CUresult stream_track(CUresult result, const CUstream *handle, unsigned flags,
         return result; // a stream without a record works too, by round trips
     *stream = (struct stream){.context = context, .blocking = !(flags & CU_STREAM_NON_BLOCKING)};
     state_lock();
+    context->has_blocking_streams |= stream->blocking;
     free(handle_map_take(&streams, (uintptr_t)*handle));
     if (!handle_map_put(&streams, (uintptr_t)*handle, stream))
         free(stream);
@@ -97,6 +100,28 @@ void stream_note_idle(CUstream handle, uint64_t work)
         stream->idle_at = work;
 }
 
+void stream_note_upload(CUstream handle, uint64_t work)
+{
+    struct stream *stream = stream_find(handle);
+    if (!stream || clocks.work != work + 1) // it waited, or another call came between
+        return;
+    bool stands_alone = !stream->blocking || !stream->context->has_blocking_streams;
+    if (stream->context->idle_at == work || stream->uploading_at == work ||
+        (stream->idle_at == work && stands_alone))
+        stream->uploading_at = clocks.work;
+}
+
+// The program cannot see such uploads but through later calls, and those follow this one.
+static CUresult synchronize_without_waiting(CUstream handle)
+{
+    struct call call;
+    call_begin(&call, CALL_cuStreamSynchronize);
+    put_word(&call.message, (uintptr_t)handle);
+    call.stream = handle;
+    call.may_defer = true;
+    return call_end(&call, call_send(&call));
+}
+
 // A stream stays idle until some call may have started work, on any stream.
 static CUresult await_idle(CUstream handle, bool blocks)
 {
@@ -107,6 +132,8 @@ static CUresult await_idle(CUstream handle, bool blocks)
     const struct stream *stream = stream_find(handle);
     uint64_t work = clocks.work;
     bool idle = stream && (stream->idle_at == work || stream->context->idle_at == work);
+    if (blocks && stream && stream->uploading_at == work && !shares_device_memory)
+        ask = synchronize_without_waiting;
     bool queued = !blocks && stream && !mark_is_taken(stream->last);
     state_unlock();
     if (idle || queued)

@@ -24,6 +24,10 @@ void streams_drop_all(struct context *context);
 // Records that the stream was idle at some time after the work clock read `work`.
 void stream_note_idle(CUstream handle, uint64_t work);
 
+// Records a small upload that was sent when the work clock read `work`. Waiting for the stream
+// needs no round trip while it has nothing else.
+void stream_note_upload(CUstream handle, uint64_t work);
+
 // Adds the record of a stream that `result` says was made. Returns `result`.
 CUresult stream_track(CUresult result, const CUstream *handle, unsigned flags,
                       struct context *context);

@@ -5,3 +5,4 @@
 #include "client/copies.h"
 #include "client/kept.h"
 #include "client/streams.h"
+#include "client/tickets.h"

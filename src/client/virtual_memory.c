@@ -181,6 +181,9 @@ static CUresult check_handle_type(CUmemAllocationHandleType type, bool has_opera
         result = check_placement(NULL, CU_MEM_ALLOCATION_TYPE_PINNED, type);
     if (!result && (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || !has_operand))
         result = CUDA_ERROR_INVALID_VALUE;
+    if (!result && connection.distant)
+        result = REFUSE("exporting or importing a file descriptor",
+                        "it cannot cross a network; use cuIpcGetMemHandle");
     return result;
 }
 

@@ -1,1 +1,1 @@
-add_library(mirror STATIC mirror.c)
+add_library(mirror STATIC changes.c mirror.c)

@@ -3,24 +3,14 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "mirror/words.h"
 
 #define WORD sizeof(uint64_t)
 #define BLOCK_WORDS 8
 
-// These read whole words around the program's objects, while it writes them.
-#define UNCHECKED __attribute__((no_sanitize("address", "thread")))
-
 static size_t lead_of(const struct mirror *mirror)
 {
     return (uintptr_t)mirror->near % WORD;
-}
-
-// 0xff in each byte that is not zero.
-static uint64_t nonzero_bytes(uint64_t word)
-{
-    const uint64_t low_bits = 0x7f7f7f7f7f7f7f7f;
-    uint64_t top_bits = (((word & low_bits) + low_bits) | word) & ~low_bits;
-    return (top_bits >> 7) * 0xff;
 }
 
 // Carries those of the bytes in `allowed` that changed.
@@ -32,14 +22,7 @@ UNCHECKED static inline bool carry_word(uint64_t *to, const uint64_t *from, uint
     if (!changed)
         return false;
     *twin = value;
-    if (changed == UINT64_MAX) {
-        __atomic_store_n(to, value, __ATOMIC_RELEASE);
-        return true;
-    }
-    uint64_t old = __atomic_load_n(to, __ATOMIC_RELAXED);
-    while (!__atomic_compare_exchange_n(to, &old, (old & ~changed) | (value & changed), true,
-                                        __ATOMIC_RELEASE, __ATOMIC_RELAXED))
-        ;
+    store_bytes(to, value, changed);
     return true;
 }
 

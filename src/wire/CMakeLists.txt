@@ -1,2 +1,2 @@
-add_library(wire STATIC arguments.c beacon.c greeting.c lane.c message.c request.c ring.c shared_file.c socket.c)
+add_library(wire STATIC arguments.c beacon.c greeting.c heartbeat.c lane.c message.c request.c ring.c shared_file.c socket.c)
 target_link_libraries(wire PUBLIC base)

@@ -13,6 +13,7 @@ enum control_kind {
     CONTROL_LANE = 1,          // a new lane, with its number
     CONTROL_CALLBACK_LANE = 2, // the lane on which the worker asks and the client answers
     CONTROL_FILE = 3,          // a file for a call to come, with its token; or one that is exported
+    CONTROL_SLOW_FILES = 4, // from a gateway, with no file: files may come long after their calls
 };
 
 #define ERROR_TEXT_LIMIT 256

@@ -11,6 +11,10 @@ struct lane_memory {
     struct ring_counters request_counters;
     struct ring_counters reply_counters;
     struct beacon taken; // the number of the last deferred request that the driver has taken
+    // For gateways: how many requests may have started work, and how many replies may have reported
+    // some as finished. Each is raised before its message is sent.
+    alignas(CACHE_LINE) _Atomic uint64_t starts;
+    alignas(CACHE_LINE) _Atomic uint64_t reports;
     alignas(PAGE_BYTES) uint8_t requests[LANE_REQUEST_BYTES];
     uint8_t replies[LANE_REPLY_BYTES];
 };

@@ -74,6 +74,7 @@ CUresult cvIsManaged(CUdeviceptr variable, int *managed);
 // Keeps a managed variable equal to the file's bytes at the offset that is its address, for as long
 // as the module or library `owner` is loaded.
 CUresult cvMirrorVariable(file_token file, CUdeviceptr variable, size_t size, uint64_t owner);
+CUresult cvIsMirrored(CUdeviceptr variable, int *mirrored);
 
 enum copy_kind {
     COPY_ANY,
@@ -125,6 +126,9 @@ CUresult cvExportPool(CUmemoryPool pool, unsigned long long flags);
 CUresult cvImportMemory(CUmemGenericAllocationHandle *handle, file_token file);
 CUresult cvImportPool(CUmemoryPool *pool, file_token file, unsigned long long flags);
 CUresult cvPrintGraph(CUgraph graph, file_token file, unsigned flags);
+
+// The same without a file. `size` is that of the whole text, of which `text` gets what fits.
+CUresult cvDrawGraph(CUgraph graph, unsigned flags, char *text, size_t capacity, size_t *size);
 
 // Sets an attribute of a function, or of a kernel if `device` is not negative.
 #define ATTRIBUTE_CACHE_CONFIG (-1)

@@ -7,6 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 // since Linux 6.1
+#endif
+
 int shared_file_create(const char *name, uint64_t size)
 {
     struct rlimit limit;
@@ -36,4 +40,32 @@ void *shared_file_map(int file, uint64_t offset, uint64_t size)
         return NULL;
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, (off_t)offset);
     return memory == MAP_FAILED ? NULL : memory;
+}
+
+void *shared_file_map_aligned(int file, uint64_t offset, size_t size)
+{
+    size_t slack = size < HUGE_PAGE_BYTES ? 0 : HUGE_PAGE_BYTES - PAGE_BYTES;
+    char *room = mmap(NULL, size + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED)
+        return NULL;
+    size_t lead = slack ? -(uintptr_t)room % HUGE_PAGE_BYTES : 0;
+    void *pages = mmap(room + lead, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file,
+                       (off_t)offset);
+    if (pages == MAP_FAILED)
+        lead = slack + size;
+    if (lead)
+        munmap(room, lead);
+    if (lead < slack)
+        munmap(room + lead + size, slack - lead);
+    return pages == MAP_FAILED ? NULL : pages;
+}
+
+// Collapsing works even where shared memory gets no huge pages by default, once one page is there.
+void shared_pages_populate(char *pages, size_t size)
+{
+    *(volatile char *)pages = 0;
+    if (size == HUGE_PAGE_BYTES && madvise(pages, size, MADV_COLLAPSE) == 0)
+        return;
+    for (size_t at = 0; at < size; at += PAGE_BYTES)
+        ((volatile char *)pages)[at] = 0;
 }

@@ -1,6 +1,7 @@
 #include "worker/files.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -16,10 +17,16 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t arrival = PTHREAD_COND_INITIALIZER;
 static struct handle_map waiting;
 static int client;
+static atomic_bool files_are_slow;
 
 void files_start(int client_socket)
 {
     client = client_socket;
+}
+
+void files_expect_delays(void)
+{
+    files_are_slow = true;
 }
 
 void file_arrived(file_token token, int descriptor)
@@ -39,7 +46,8 @@ int file_take(file_token token)
     void *stored = NULL;
     pthread_mutex_lock(&lock);
     while (token && !(stored = handle_map_take(&waiting, token)) &&
-           pthread_cond_timedwait(&arrival, &lock, &deadline) == 0)
+           (files_are_slow ? pthread_cond_wait(&arrival, &lock)
+                           : pthread_cond_timedwait(&arrival, &lock, &deadline)) == 0)
         ;
     pthread_mutex_unlock(&lock);
     return stored ? (int)((intptr_t)stored - DESCRIPTOR_BIAS) : -1;

@@ -6,6 +6,9 @@
 
 void files_start(int client_socket);
 
+// From now on a call waits for its file however long that takes.
+void files_expect_delays(void);
+
 // Keeps a descriptor for the call that will name its token. -1 stands for one that was lost.
 void file_arrived(file_token token, int descriptor);
 

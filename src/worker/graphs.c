@@ -1,4 +1,5 @@
 #include <stdio.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "wire/arguments.h"
@@ -181,14 +182,35 @@ CUresult serve_cuGraphLaunch(struct request *request)
                                      : CUDA_ERROR_INVALID_VALUE;
 }
 
+static CUresult print_graph(CUgraph graph, int descriptor, unsigned flags)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    return driver->cuGraphDebugDotPrint(graph, path, flags);
+}
+
 CUresult worker_cvPrintGraph(CUgraph graph, file_token file, unsigned flags)
 {
     int descriptor = file_take(file);
     if (descriptor < 0)
         return CUDA_ERROR_OPERATING_SYSTEM;
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
-    CUresult result = driver->cuGraphDebugDotPrint(graph, path, flags);
+    CUresult result = print_graph(graph, descriptor, flags);
+    close(descriptor);
+    return result;
+}
+
+CUresult worker_cvDrawGraph(CUgraph graph, unsigned flags, char *text, size_t capacity,
+                            size_t *size)
+{
+    if (!text || !size)
+        return CUDA_ERROR_INVALID_VALUE;
+    int descriptor = memfd_create("culvert-graph", MFD_CLOEXEC);
+    if (descriptor < 0)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    CUresult result = print_graph(graph, descriptor, flags);
+    *size = (size_t)lseek(descriptor, 0, SEEK_END);
+    if (!result && pread(descriptor, text, capacity, 0) != (ssize_t)smaller(capacity, *size))
+        result = CUDA_ERROR_OPERATING_SYSTEM;
     close(descriptor);
     return result;
 }

@@ -23,6 +23,7 @@ struct lane {
     struct message message;
     struct lane_end end;
     uint64_t deferred_count;
+    uint64_t report_count;
     bool any_thread; // may serve it, by its latest request
     // While its thread sleeps, where to put the lane that it is to serve instead, and the position
     // of the next request. Whoever takes the first out owns the lane.
@@ -183,10 +184,14 @@ static void serve_next(struct lane *lane)
     bool deferred = header->flags & REQUEST_DEFERRED;
     if (result)
         status_note_failure(header->call, result, deferred);
-    if (deferred)
+    if (deferred) {
         beacon_raise(&lane->end.memory->taken, ++lane->deferred_count);
-    else
+    } else {
+        if (header->call < CALL_LIMIT && call_traits[header->call].effect != EFFECT_QUERY)
+            atomic_store_explicit(&lane->end.memory->reports, ++lane->report_count,
+                                  memory_order_release);
         answer(lane, result);
+    }
     request_reset(request);
     message_release(&lane->message);
     if (deferred)
@@ -226,7 +231,7 @@ bool lane_add(uint64_t number, int file)
     }
     request_init(&lane->request);
     message_init(&lane->message);
-    lane->deferred_count = 0;
+    lane->deferred_count = lane->report_count = 0;
     lane->any_thread = false;
     lane->vacancy = NULL;
     lanes[number] = lane;

@@ -66,9 +66,12 @@ static bool obey(const struct control *control, int file)
         file_arrived(control->number, file);
         return true;
     }
-    bool done = control->kind == CONTROL_LANE
-                    ? lane_add(control->number, file)
-                    : control->kind == CONTROL_CALLBACK_LANE && callbacks_connect(file);
+    if (control->kind == CONTROL_SLOW_FILES)
+        files_expect_delays();
+    bool done = control->kind == CONTROL_SLOW_FILES ||
+                (control->kind == CONTROL_LANE
+                     ? lane_add(control->number, file)
+                     : control->kind == CONTROL_CALLBACK_LANE && callbacks_connect(file));
     if (file >= 0)
         close(file);
     return done;

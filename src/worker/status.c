@@ -1,26 +1,12 @@
 #include "worker/status.h"
 
-#include <linux/futex.h>
 #include <stdio.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
+#include "wire/heartbeat.h"
 #include "wire/shared_file.h"
 #include "worker/driver.h"
 
 struct status *status;
-
-// This replaces libc's robust list for the main thread, which takes no robust mutex.
-static void start_heartbeat(void)
-{
-    static struct robust_list entry;
-    static struct robust_list_head head;
-    entry.next = &head.list;
-    head.list.next = &entry;
-    head.futex_offset = (long)((uintptr_t)&status->heartbeat - (uintptr_t)&entry);
-    status->heartbeat = (uint32_t)getpid();
-    syscall(SYS_set_robust_list, &head, sizeof head);
-}
 
 static void list_errors(void)
 {
@@ -43,7 +29,7 @@ int status_create(void)
     status = file < 0 ? NULL : shared_file_map(file, 0, sizeof *status);
     if (!status)
         return -1;
-    start_heartbeat();
+    heartbeat_start(status);
     driver->cuDriverGetVersion(&status->driver_version);
     list_errors();
     return file;

@@ -81,11 +81,28 @@ CUresult worker_cvIsManaged(CUdeviceptr variable, int *managed)
     return driver->cuPointerGetAttributes(1, &attribute, outputs, variable);
 }
 
+static bool is_mirrored(CUdeviceptr address)
+{
+    const struct variable *at = variables;
+    while (at && (uintptr_t)at->mirror.near != address)
+        at = at->next;
+    return at;
+}
+
+CUresult worker_cvIsMirrored(CUdeviceptr variable, int *mirrored)
+{
+    if (!mirrored)
+        return CUDA_ERROR_INVALID_VALUE;
+    pthread_mutex_lock(&lock);
+    *mirrored = is_mirrored(variable);
+    pthread_mutex_unlock(&lock);
+    return CUDA_SUCCESS;
+}
+
 static CUresult add(int file, CUdeviceptr address, size_t size, uint64_t owner)
 {
-    for (const struct variable *at = variables; at; at = at->next)
-        if ((uintptr_t)at->mirror.near == address)
-            return CUDA_SUCCESS;
+    if (is_mirrored(address))
+        return CUDA_SUCCESS;
     struct span pages = pages_of(address, size);
     struct variable *variable = calloc(1, sizeof *variable);
     uint8_t *view = variable ? shared_file_map(file, pages.start, pages.size) : NULL;

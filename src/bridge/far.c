@@ -1,0 +1,187 @@
+// The gateway beside the worker, to which it is a client. It trusts neither of its peers.
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "bridge/bridge.h"
+#include "bridge/far_memory.h"
+#include "bridge/image_cache.h"
+#include "bridge/images.h"
+#include "bridge/lanes.h"
+#include "bridge/mail.h"
+#include "bridge/session.h"
+#include "wire/shared_file.h"
+#include "wire/socket.h"
+
+#define PROGRESS_PAUSE_NS NS_PER_MS
+
+static struct side side;
+static const struct far_options *options;
+static enum service service; // zero before the hello
+static bool was_welcomed;
+static const struct status *status;
+
+// If the worker is gone, its socket will say so.
+static void tell_worker(enum control_kind kind, uint64_t number, int file)
+{
+    struct control control = {kind, number};
+    socket_send(side.socket, &control, sizeof control, file);
+    if (file >= 0)
+        close(file);
+}
+
+static void hand_over(uint64_t token, int file)
+{
+    tell_worker(CONTROL_FILE, token, file);
+}
+
+static void pass_on_welcome(const struct welcome *welcome, int file)
+{
+    if (!welcome->refusal[0] && service == SERVICE_CUDA)
+        was_welcomed = (status = shared_file_map(file, 0, sizeof *status));
+    else if (!welcome->refusal[0])
+        was_welcomed = mail_start(file, false);
+    if (!was_welcomed && !welcome->refusal[0])
+        session_fail("it cannot map its worker's shared memory");
+    if (!session_await_room())
+        return;
+    size_t size = sizeof *welcome + (status ? sizeof *status : 0);
+    struct welcome *copy = session_compose((struct parcel){.kind = PARCEL_WELCOME}, size);
+    *copy = *welcome;
+    if (status) {
+        memcpy(copy + 1, status, sizeof *status);
+        tell_worker(CONTROL_SLOW_FILES, 0, -1);
+    }
+    session_commit(size);
+    if (!was_welcomed)
+        session_finish();
+}
+
+// After its welcome a worker sends nothing that can cross, so anything more is its end.
+static void read_socket(void)
+{
+    struct welcome welcome;
+    int file = -1;
+    if (!was_welcomed && socket_receive(side.socket, &welcome, sizeof welcome, &file))
+        pass_on_welcome(&welcome, file);
+    else
+        session_finish();
+    if (file >= 0)
+        close(file);
+}
+
+static void ask_for_worker(const struct parcel *parcel, size_t size)
+{
+    const struct hello *hello = (const void *)parcel->payload;
+    if (!session_expect(!service && size == sizeof *hello &&
+                            hello->preamble.magic == PROTOCOL_MAGIC &&
+                            hello->preamble.version == PROTOCOL_VERSION && hello_is_valid(hello),
+                        "the hello"))
+        return;
+    service = hello->service;
+    if ((side.socket = options->ask_for_worker(hello)) < 0)
+        session_fail("the manager has ended");
+}
+
+static void add_lane(uint32_t number)
+{
+    bool for_callbacks = number == CALLBACK_LANE;
+    int file = shared_file_create("culvert-lane", sizeof(struct lane_memory));
+    lanes_add(number, file, for_callbacks ? LANE_ASKS : LANE_ANSWERS);
+    tell_worker(for_callbacks ? CONTROL_CALLBACK_LANE : CONTROL_LANE, number, file);
+}
+
+static bool receive_for_cuda(const struct parcel *parcel, size_t size)
+{
+    switch (parcel->kind) {
+    case PARCEL_LANE:
+        add_lane(parcel->number);
+        return true;
+    case PARCEL_LANE_BYTES:
+    case PARCEL_LANE_CREDIT:
+        lanes_receive(parcel, size);
+        return true;
+    case PARCEL_MAP:
+        hand_over(parcel->token, far_memory_map(parcel));
+        return true;
+    case PARCEL_IMAGE_OFFER:
+    case PARCEL_IMAGE:
+        return images_receive(parcel, size);
+    case PARCEL_PLACE:
+    case PARCEL_UNMAP:
+    case PARCEL_EXPOSE:
+    case PARCEL_WATCH:
+    case PARCEL_RELEASE:
+    case PARCEL_WRITE:
+    case PARCEL_BULK:
+    case PARCEL_CHANGES:
+        return far_memory_receive(parcel, size);
+    default:
+        session_expect(false, "an unknown kind");
+        return true;
+    }
+}
+
+static bool receive(const struct parcel *parcel, size_t size)
+{
+    if (parcel->kind == PARCEL_HELLO)
+        ask_for_worker(parcel, size);
+    else if (parcel->kind == PARCEL_MAIL)
+        mail_receive(parcel, size);
+    else if (session_expect(status, "a call before the welcome"))
+        return receive_for_cuda(parcel, size);
+    return true;
+}
+
+static bool send_status(void)
+{
+    static struct status_changes sent;
+    struct status_changes now = {.poison = status->poison};
+    now.poisoned_call = status->poisoned_call; // which is written first
+    now.faulted = status->faulted;
+    now.has_output = status->has_output;
+    bool changed = memcmp(&now, &sent, sizeof now) != 0;
+    if (changed)
+        session_send((struct parcel){.kind = PARCEL_STATUS}, &now, sizeof now);
+    sent = now;
+    return changed;
+}
+
+// Only a program that polls needs it between replies.
+static bool send_progress(void)
+{
+    static int64_t due;
+    int64_t now = clock_ns();
+    if (now < due && !lanes_have_chosen())
+        return false;
+    due = now + PROGRESS_PAUSE_NS;
+    return lanes_send_progress();
+}
+
+// The look at the lanes comes first, so that the replies it finds have all their effects ahead.
+static bool send_news(void)
+{
+    if (!status)
+        return mail_send();
+    bool any = far_memory_send(lanes_look());
+    any |= images_answer_and_collect();
+    any |= send_progress();
+    any |= send_status();
+    return lanes_send() || any;
+}
+
+int bridge_far(struct link *link, const struct far_options *own_options)
+{
+    side = (struct side){-1, receive, send_news, read_socket};
+    options = own_options;
+    images_start(hand_over);
+    if (options->cache_folder)
+        image_cache_open(options->cache_folder, options->cache_bytes);
+    const char *failure = session_run(link, &side);
+    if (*failure)
+        log_warn("a remote client's session has ended: %s", failure);
+    if (side.socket >= 0)
+        close(side.socket);
+    return EXIT_SUCCESS;
+}

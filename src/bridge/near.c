@@ -1,0 +1,194 @@
+// The gateway beside the client, to which it is a worker.
+#include <linux/futex.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/handle_map.h"
+#include "bridge/bridge.h"
+#include "bridge/images.h"
+#include "bridge/lanes.h"
+#include "bridge/mail.h"
+#include "bridge/near_memory.h"
+#include "bridge/sentries.h"
+#include "bridge/session.h"
+#include "bridge/transfers.h"
+#include "wire/heartbeat.h"
+#include "wire/shared_file.h"
+#include "wire/socket.h"
+
+#define DESCRIPTOR_BIAS 2 // so that neither -1 nor 0 is stored as a null pointer
+
+static struct side side;
+static const struct hello *hello;
+static bool hello_was_sent;
+static bool was_welcomed;
+static struct distant_page *page;
+static struct ring notes;
+static uint64_t notes_seen;
+static struct handle_map files; // by token, until their notes come
+
+static void read_socket(void)
+{
+    struct control control;
+    int file;
+    if (!socket_receive(side.socket, &control, sizeof control, &file)) {
+        session_finish();
+    } else if (control.kind == CONTROL_FILE) {
+        if (!handle_map_put(&files, control.number, (void *)((intptr_t)file + DESCRIPTOR_BIAS)))
+            session_fail("the gateway ran out of memory");
+    } else {
+        bool asks = control.kind == CONTROL_LANE;
+        uint64_t number = asks ? control.number : CALLBACK_LANE;
+        lanes_add(number, file, asks ? LANE_ASKS : LANE_ANSWERS);
+        session_send((struct parcel){PARCEL_LANE, (uint32_t)number}, NULL, 0);
+        close(file);
+    }
+}
+
+// The client sent it before the note.
+static int take_file(uint64_t token)
+{
+    void *stored;
+    while (!(stored = handle_map_take(&files, token)) && !session_is_over())
+        read_socket();
+    return stored ? (int)((intptr_t)stored - DESCRIPTOR_BIAS) : -1;
+}
+
+static bool obey_notes(void)
+{
+    if (!page)
+        return false;
+    uint64_t before = notes.position;
+    notes_seen = beacon_read(&page->note_counters.written);
+    for (struct note note; notes.position + sizeof note <= notes_seen && !session_is_over();) {
+        ring_read(&notes, &note, sizeof note);
+        int file = note.kind == NOTE_MAP || note.kind == NOTE_IMAGE ? take_file(note.token) : -1;
+        if (note.kind == NOTE_IMAGE)
+            images_offer(&note, file, page);
+        else
+            near_memory_note(&note, file);
+        if (file >= 0)
+            close(file);
+    }
+    return notes.position != before;
+}
+
+// The look at the lanes comes first, so that the requests it finds have all their notes ahead.
+static bool send_news(void)
+{
+    if (!hello_was_sent) {
+        session_send((struct parcel){.kind = PARCEL_HELLO}, hello, sizeof *hello);
+        return hello_was_sent = true;
+    }
+    bool starts_work = lanes_look();
+    bool any = obey_notes();
+    any |= near_memory_send(starts_work);
+    any |= images_send_wanted(page);
+    any |= lanes_send();
+    return mail_send() || any;
+}
+
+static bool start_page(int file, const void *status, size_t size)
+{
+    static const struct patience unused; // only notes that are there are read
+    if (size != sizeof page->status || !(page = shared_file_map(file, 0, sizeof *page)))
+        return false;
+    memcpy(&page->status, status, size);
+    heartbeat_start(&page->status);
+    notes = (struct ring){&page->note_counters, page->notes, sizeof page->notes, 0, 0, &unused};
+    return sentry_add(&page->note_counters.written, &notes_seen);
+}
+
+static void welcome_client(const struct parcel *parcel, size_t size)
+{
+    const struct welcome *welcome = (const void *)parcel->payload;
+    if (!session_expect(!was_welcomed && size >= sizeof *welcome, "the welcome"))
+        return;
+    if (welcome->refusal[0]) {
+        session_fail("%.*s", (int)sizeof welcome->refusal, welcome->refusal);
+        return;
+    }
+    bool is_cuda = hello->service == SERVICE_CUDA;
+    int file =
+        shared_file_create("culvert-gateway", is_cuda ? sizeof *page : sizeof(struct mailbox));
+    was_welcomed = file >= 0 && (is_cuda ? start_page(file, welcome + 1, size - sizeof *welcome)
+                                         : mail_start(file, true));
+    if (was_welcomed)
+        greeting_admit(side.socket, file);
+    else
+        session_fail("its gateway cannot make shared memory or a thread; see `culvert doctor`");
+    if (file >= 0)
+        close(file);
+}
+
+static void update_status(const struct parcel *parcel, size_t size)
+{
+    const struct status_changes *changes = (const void *)parcel->payload;
+    if (!session_expect(page && size == sizeof *changes, "a status"))
+        return;
+    page->status.poisoned_call = changes->poisoned_call;
+    page->status.poison = changes->poison;
+    page->status.faulted = changes->faulted;
+    page->status.has_output = changes->has_output;
+}
+
+// Anything that the program can see may tell it that a download has finished.
+static bool shows_progress(uint32_t kind)
+{
+    return kind == PARCEL_LANE_BYTES || kind == PARCEL_TICKET || kind == PARCEL_CHANGES ||
+           kind == PARCEL_WRITE;
+}
+
+static bool receive(const struct parcel *parcel, size_t size)
+{
+    if (shows_progress(parcel->kind) && !bulk_has_landed(bulk_last_expected()))
+        return false;
+    switch (parcel->kind) {
+    case PARCEL_WELCOME:
+        welcome_client(parcel, size);
+        break;
+    case PARCEL_STATUS:
+        update_status(parcel, size);
+        break;
+    case PARCEL_LANE_BYTES:
+    case PARCEL_LANE_CREDIT:
+    case PARCEL_TAKEN:
+        lanes_receive(parcel, size);
+        break;
+    case PARCEL_MAIL:
+        mail_receive(parcel, size);
+        break;
+    case PARCEL_IMAGE_ANSWER:
+        images_receive_answer(parcel);
+        break;
+    case PARCEL_WRITE:
+    case PARCEL_BULK:
+    case PARCEL_CHANGES:
+    case PARCEL_TICKET:
+        return near_memory_receive(parcel, size);
+    default:
+        session_expect(false, "an unknown kind");
+    }
+    return true;
+}
+
+int bridge_near(struct link *link, int client, const struct hello *clients_hello,
+                const char *server)
+{
+    side = (struct side){client, receive, send_news, read_socket};
+    hello = clients_hello;
+    const char *failure = session_run(link, &side);
+    if (!was_welcomed)
+        greeting_refuse(client, "%s", *failure ? failure : "it ended the session; see its log");
+    if (page && *failure)
+        snprintf(page->loss, sizeof page->loss,
+                 "this process's GPU state at %s is gone: %s; check the network and the server, "
+                 "and start the program again",
+                 server, failure);
+    if (page)
+        page->status.heartbeat |= FUTEX_OWNER_DIED;
+    shutdown(client, SHUT_RDWR);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,292 @@
+#include "bridge/near_memory.h"
+
+#include <stdlib.h>
+
+#include "bridge/session.h"
+#include "bridge/transfers.h"
+
+#define SCAN_BLOCK_WORDS 64
+
+// A download that has not arrived, or an upload whose turn has not come.
+struct pending {
+    struct pending *next;
+    struct note note;
+};
+
+struct queue {
+    struct pending *oldest;
+    struct pending **end;
+};
+
+static struct queue downloads = {NULL, &downloads.oldest};
+static struct queue late_uploads = {NULL, &late_uploads.oldest};
+static struct queue due_uploads = {NULL, &due_uploads.oldest};
+static struct span hidden_hull; // covers every region that could yet be exposed
+static bool hull_is_stale;
+static bool exposures_are_due;
+
+static void enqueue(struct queue *queue, struct note note)
+{
+    struct pending *pending = malloc(sizeof *pending);
+    if (!pending) {
+        session_fail("the gateway ran out of memory");
+        return;
+    }
+    *pending = (struct pending){.note = note};
+    *queue->end = pending;
+    queue->end = &pending->next;
+}
+
+static struct note dequeue(struct queue *queue, struct pending **link)
+{
+    struct pending *pending = *link;
+    struct note note = pending->note;
+    if (!(*link = pending->next))
+        queue->end = link;
+    free(pending);
+    return note;
+}
+
+static bool may_be_exposed(const struct region *region)
+{
+    return region && !region->twin && !region->sealed && !region->to_expose;
+}
+
+static void ask_to_expose(struct region *region)
+{
+    if (may_be_exposed(region))
+        region->to_expose = exposures_are_due = hull_is_stale = true;
+}
+
+static struct span hull_of_hidden(void)
+{
+    struct span part;
+    struct span rest = EVERYTHING;
+    if (hull_is_stale)
+        hidden_hull = (struct span){0};
+    for (const struct region *at; hull_is_stale && (at = region_first(&regions, rest, &part));
+         rest = span_after(rest, part)) {
+        if (may_be_exposed(at) && !hidden_hull.size)
+            hidden_hull.start = part.start;
+        if (may_be_exposed(at))
+            hidden_hull.size = span_end(part) - hidden_hull.start;
+    }
+    hull_is_stale = false;
+    return hidden_hull;
+}
+
+// Words are counted from the start of the bytes, which is where an aligned pointer would be.
+static void expose_what_is_named(const void *bytes, size_t size)
+{
+    const struct span hull = hull_of_hidden();
+    const size_t count = hull.size ? size / sizeof(uint64_t) : 0;
+    for (size_t first = 0; first < count; first += SCAN_BLOCK_WORDS) {
+        uint64_t words[SCAN_BLOCK_WORDS];
+        size_t part = smaller(SCAN_BLOCK_WORDS, count - first);
+        memcpy(words, (const uint8_t *)bytes + first * sizeof *words, part * sizeof *words);
+        for (size_t i = 0; i < part; i++)
+            if (__builtin_expect(words[i] - hull.start < hull.size, false))
+                ask_to_expose((struct region *)range_index_find(&regions, words[i]));
+    }
+}
+
+// Cuts the next stretch that no pending download will overwrite off the front of `rest`. The far
+// side has, or is about to have, the newer bytes for the others.
+static bool next_current_part(struct span *rest, struct span *part)
+{
+    while (rest->size) {
+        uint64_t end = span_end(*rest);
+        uint64_t skip_to = rest->start;
+        for (const struct pending *at = downloads.oldest; at; at = at->next) {
+            if (at->note.span.start <= rest->start)
+                skip_to = larger(skip_to, span_end(at->note.span));
+            else
+                end = smaller(end, at->note.span.start);
+        }
+        bool is_current = skip_to == rest->start;
+        *part = (struct span){rest->start,
+                              (is_current ? end : smaller(skip_to, span_end(*rest))) - rest->start};
+        *rest = span_after(*rest, *part);
+        if (is_current)
+            return true;
+    }
+    return false;
+}
+
+static void expose(struct region *region)
+{
+    struct span rest = region->span;
+    bool copied = region->copied;
+    region->to_expose = false;
+    bulk_await_all();
+    region_expose(region);
+    session_send((struct parcel){PARCEL_EXPOSE, copied, .span = rest}, NULL, 0);
+    for (struct span part; copied && next_current_part(&rest, &part);)
+        transfers_send_exposed(part);
+}
+
+// Exposing one region may show the address of another.
+static bool expose_all_that_are_due(void)
+{
+    bool any = exposures_are_due;
+    while (exposures_are_due && !session_is_over()) {
+        exposures_are_due = false;
+        struct span part;
+        struct span rest = EVERYTHING;
+        for (struct region *at; (at = region_first(&regions, rest, &part));
+             rest = span_after(rest, part))
+            if (at->to_expose)
+                expose(at);
+        transfers_send_changes();
+    }
+    return any;
+}
+
+static void mark(const struct note *note)
+{
+    struct span part;
+    struct span rest = note->span;
+    for (struct region *at; (at = region_first(&regions, rest, &part));
+         rest = span_after(rest, part)) {
+        if (note->kind == NOTE_EXPOSE)
+            ask_to_expose(at);
+        else if (note->kind == NOTE_SEAL)
+            at->sealed = hull_is_stale = true;
+        else
+            at->copied = true;
+    }
+}
+
+static void release(const struct note *note)
+{
+    expose_all_that_are_due();
+    if (note->token)
+        session_send((struct parcel){PARCEL_RELEASE, note->value, note->token}, NULL, 0);
+}
+
+static void upload_now(const struct note *note)
+{
+    struct span rest = note->span;
+    for (struct span part; next_current_part(&rest, &part);)
+        transfers_send_hidden(part, note->token);
+    release(note);
+}
+
+static void forget_those_in(struct queue *queue, struct span pages)
+{
+    for (struct pending **link = &queue->oldest; *link;) {
+        const struct note *note = &(*link)->note;
+        if (note->token - pages.start < pages.size ||
+            (queue == &downloads && note->span.start - pages.start < pages.size))
+            dequeue(queue, link);
+        else
+            link = &(*link)->next;
+    }
+}
+
+static void map(const struct note *note, int file)
+{
+    transfers_inspect = expose_what_is_named;
+    if (region_map(note->token, file, note->span))
+        session_send((struct parcel){PARCEL_MAP, 0, note->token, note->span}, NULL, 0);
+    else
+        session_fail("the gateway cannot map %zu MiB of host memory: %m",
+                     (size_t)note->span.size / MIB);
+}
+
+void near_memory_note(const struct note *note, int file)
+{
+    struct parcel parcel = {.number = note->value, .token = note->token, .span = note->span};
+    if (note->kind >= NOTE_EXPOSE)
+        mark(note);
+    switch (note->kind) {
+    case NOTE_MAP:
+        map(note, file);
+        return;
+    case NOTE_PLACE:
+        region_place(note->token, note->span.start);
+        hull_is_stale = true;
+        parcel.kind = PARCEL_PLACE;
+        break;
+    case NOTE_UNMAP:
+        regions_remove(note->span);
+        forget_those_in(&downloads, note->span);
+        forget_those_in(&late_uploads, note->span);
+        hull_is_stale = true;
+        parcel.kind = PARCEL_UNMAP;
+        break;
+    case NOTE_UPLOAD:
+        upload_now(note);
+        return;
+    case NOTE_LATE_UPLOAD:
+        enqueue(&late_uploads, *note);
+        parcel = (struct parcel){PARCEL_WATCH, note->value - 1, note->token};
+        break;
+    case NOTE_DOWNLOAD:
+        if (note->span.size)
+            enqueue(&downloads, *note);
+        parcel.kind = PARCEL_WATCH;
+        break;
+    default:
+        expose_all_that_are_due();
+        return;
+    }
+    session_send(parcel, NULL, 0);
+}
+
+bool near_memory_send(bool starts_work)
+{
+    bool any = due_uploads.oldest;
+    // Earlier downloads have arrived by now, and later ones cannot start.
+    while (due_uploads.oldest) {
+        struct note note = dequeue(&due_uploads, &due_uploads.oldest);
+        transfers_send_hidden(note.span, true);
+        transfers_send_changes();
+        release(&note);
+    }
+    if (starts_work || transfers_poll())
+        any |= transfers_send_changes();
+    unmap_what_is_due();
+    return expose_all_that_are_due() || any;
+}
+
+static struct pending **find_ticket(struct queue *queue, uint64_t ticket, uint32_t value)
+{
+    struct pending **link = &queue->oldest;
+    while (*link && ((*link)->note.token != ticket || (*link)->note.value != value))
+        link = &(*link)->next;
+    return link;
+}
+
+static void receive_ticket(const struct parcel *parcel)
+{
+    struct pending **link = find_ticket(&downloads, parcel->token, parcel->number);
+    if (*link)
+        dequeue(&downloads, link);
+    else if (*(link = find_ticket(&late_uploads, parcel->token, parcel->number + 1)))
+        enqueue(&due_uploads, dequeue(&late_uploads, link));
+    _Atomic uint32_t *word = region_ticket(parcel->token);
+    if (word)
+        *word = parcel->number;
+}
+
+// A program that polls for a small download may write there again before the ticket has come.
+static void note_arrival(struct span span)
+{
+    struct pending **link = &downloads.oldest;
+    while (*link && memcmp(&(*link)->note.span, &span, sizeof span) != 0)
+        link = &(*link)->next;
+    if (*link)
+        dequeue(&downloads, link);
+}
+
+bool near_memory_receive(const struct parcel *parcel, size_t payload_size)
+{
+    if (parcel->kind == PARCEL_TICKET)
+        receive_ticket(parcel);
+    else if (!transfers_receive(parcel, payload_size, true))
+        return false;
+    if (parcel->kind == PARCEL_WRITE)
+        note_arrival(parcel->span);
+    return true;
+}

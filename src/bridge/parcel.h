@@ -1,0 +1,53 @@
+// The messages between two gateways. Each is a header and perhaps a payload. Their version is the
+// protocol's, which the hello carries.
+#pragma once
+#include <stdbool.h>
+
+#include "base/numbers.h"
+
+#define PARCEL_PAYLOAD_BYTES (512 * KIB) // the most that is cut from anything long
+#define IMAGE_HASH_BYTES 32              // SHA-256
+
+enum parcel_kind {
+    // Both ways.
+    PARCEL_LANE_BYTES = 1, // the next of lane `number`'s ring
+    PARCEL_LANE_CREDIT,    // `token` bytes of lane `number` have gone into its ring, in all
+    PARCEL_WRITE,          // the bytes of `span`
+    PARCEL_BULK,           // they come as the next bulk transfer
+    PARCEL_CHANGES,        // a list for the exposed memory in `span`, counted from its start
+    PARCEL_MAIL,           // the NVML message with code `number` and `token` bytes: its `span`
+
+    // From near to far. Those that are named like a note pass it on.
+    PARCEL_HELLO,
+    PARCEL_LANE, // there is a new lane `number`
+    PARCEL_MAP,
+    PARCEL_PLACE,
+    PARCEL_UNMAP,
+    PARCEL_EXPOSE,      // `number` is 1 if the far copy may not be all zeros
+    PARCEL_WATCH,       // when the ticket at `token` reaches `number`, send `span` and say so
+    PARCEL_RELEASE,     // when all bulk so far has landed, write `number` to that ticket and say so
+    PARCEL_IMAGE_OFFER, // the hash of the `span.size` bytes that the file `token` is to hold
+    PARCEL_IMAGE,       // they come as the next bulk transfer
+
+    // From far to near.
+    PARCEL_WELCOME,      // a welcome, and for CUDA then the status page
+    PARCEL_STATUS,       // the part of that page that changes
+    PARCEL_TAKEN,        // lane `number` has had `token` deferred calls taken
+    PARCEL_TICKET,       // the ticket at `token` has reached `number`
+    PARCEL_IMAGE_ANSWER, // `number` is 1 if the file `token` is wanted
+};
+
+struct parcel {
+    uint32_t kind;
+    uint32_t number;
+    uint64_t token;
+    struct span span;
+    uint8_t payload[];
+};
+
+struct status_changes {
+    int32_t poison;
+    uint32_t poisoned_call;
+    uint32_t faulted;
+    uint32_t has_output;
+};

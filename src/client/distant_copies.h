@@ -1,0 +1,15 @@
+// Linear copies whose host memory has a second copy beside a distant worker.
+#pragma once
+#include <stdbool.h>
+
+#include "wire/private_calls.h"
+
+enum host_source {
+    NO_HOST_SOURCE,
+    PROGRAMS_SOURCE, // the program may write it until the copy's turn comes
+    FINISHED_SOURCE, // it holds the bytes already
+};
+
+// The addresses are the worker's. The stream is not being captured.
+CUresult copy_distant(struct linear_copy copy, CUstream stream, enum host_source source,
+                      bool to_host);
