@@ -51,6 +51,7 @@ def test_device_facts_arrive_with_the_connection(build, server):
     ("scene", "each"),
     [
         ("functions", 3),  # the module, the function with its facts, the first launch
+        ("tuned_functions", 4),  # and a setting
         ("kernels", 4),  # the library, the kernel, its facts, the first launch
         ("unused_kernels", 3),  # the library, the kernel, the setting: nothing that loads it
         ("clusters", 0),

@@ -24,6 +24,7 @@ struct family {
     size_t members;
     uint64_t salt; // replaced when the settings below no longer tell the whole state
     uint64_t hash;
+    uint64_t cluster_changes;
     unsigned changes_under_way;
     unsigned setting_count;
     struct assignment *settings;
@@ -241,7 +242,12 @@ const struct function *function_prepare_launch(CUfunction handle, CUresult *erro
 
 uint64_t function_settings(const struct function *function)
 {
-    return hash_word(function->family->hash, function->serial);
+    return hash_word(hash_word(0, function->serial), function->family->hash);
+}
+
+uint64_t function_cluster_settings(const struct function *function)
+{
+    return hash_word(hash_word(0, function->serial), function->family->cluster_changes);
 }
 
 bool function_is_settled(const struct function *function)
@@ -345,6 +351,7 @@ static CUresult set_attribute(CUfunction handle, CUdevice device, int attribute,
         // If two threads set at once, which value won is unknown: no route is like this one.
         if (--family->changes_under_way || contested)
             wanted.route = clocks.changes;
+        family->cluster_changes += attribute >= CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET;
         if (!result)
             apply(family, &wanted);
     }

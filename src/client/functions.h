@@ -34,6 +34,9 @@ void function_note_name(CUfunction handle, const void *owner, const char *name);
 // Equal values mean the same function with equal attributes.
 uint64_t function_settings(const struct function *function);
 
+// The same for the attributes about clusters alone.
+uint64_t function_cluster_settings(const struct function *function);
+
 // False while an attribute is being set.
 bool function_is_settled(const struct function *function);
 

@@ -55,22 +55,28 @@ static bool ignores_settings(enum call_number call)
            call == CALL_cuFuncGetParamInfo;
 }
 
-static bool salt_for_function(enum call_number call, const struct function *function,
-                              uint64_t *salt)
+static bool salt_for_function(enum call_number call, struct reader arguments,
+                              const struct function *function, uint64_t *salt)
 {
     if (!function || !function_is_settled(function))
         return false;
-    // Occupancy also depends on the context's cache settings.
-    *salt = ignores_settings(call)
-                ? function->serial
-                : hash_word(function_settings(function), clocks.scopes[SCOPE_CONTEXT]);
+    if (ignores_settings(call))
+        *salt = function->serial;
+    else if (call ==
+                 CALL_cuFuncGetAttribute && // each first launch asks this, often after a setting
+             take_word(&arguments) == CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH)
+        *salt = function_cluster_settings(function);
+    else // occupancy also depends on the context's cache settings
+        *salt = hash_word(function_settings(function), clocks.scopes[SCOPE_CONTEXT]);
     return true;
 }
 
-static bool salt_for(const struct call *call, enum scope scope, uint64_t *salt)
+static bool salt_for(struct call *call, enum scope scope, uint64_t *salt)
 {
     if (scope == SCOPE_FUNCTION)
-        return salt_for_function(call->number, function_identify(call->function), salt);
+        return salt_for_function(call->number,
+                                 reader_of(&call->message, sizeof(struct request_header)),
+                                 function_identify(call->function), salt);
     if (scope == SCOPE_STREAM && stream_is_per_thread(call->stream)) {
         this_thread.lane->own_stream_used = true;
         *salt = this_thread.lane->tenancy;
@@ -115,7 +121,8 @@ static void store(const struct memo_key *key, const void *reply, size_t size)
     if (!memo)
         return;
     *memo = (struct memo){key->stamp, (uint32_t)key->size, (uint32_t)size};
-    memcpy(memo->bytes, key->bytes, key->size);
+    if (key->bytes)
+        memcpy(memo->bytes, key->bytes, key->size);
     if (size)
         memcpy(memo->bytes + key->size, reply, size);
     memo_bytes += bytes;
@@ -142,7 +149,7 @@ void memo_keep_answer(const struct batch *batch, const struct batch_answer *answ
     uint64_t salt = 0;
     if (scope == SCOPE_FUNCTION &&
         !((batch->saw_settings || ignores_settings(answer->call)) &&
-          salt_for_function(answer->call, function_find(function), &salt)))
+          salt_for_function(answer->call, answer->arguments, function_find(function), &salt)))
         return;
     struct memo_key key = memo_key_make(answer->call, scope, salt, answer->arguments.at,
                                         (size_t)(answer->arguments.end - answer->arguments.at));

@@ -158,6 +158,16 @@ static void kernels(void)
     first_uses(true);
 }
 
+static void tuned_functions(void)
+{
+    for (unsigned i = 0; i < number; i++) {
+        struct code code = load(false, "fold_word");
+        OK(cuFuncSetAttribute(code.function, SHARED, 64 * KIB));
+        launch(code, 64 * KIB);
+        launch(code, 64 * KIB);
+    }
+}
+
 static void unused_kernels(void)
 {
     for (unsigned i = 0; i < number; i++)
@@ -183,6 +193,14 @@ static void unloading(void)
     }
 }
 
+// The client does not know the owner of a function that comes from a library's module.
+static void borrow_function(struct code *code)
+{
+    OK(cuLibraryGetModule(&code->module, code->library));
+    OK(cuModuleGetFunction(&code->function, code->module, "fold_word"));
+    code->kernel = NULL;
+}
+
 static void *take_step(void *random)
 {
     static struct code codes[4];
@@ -191,9 +209,12 @@ static void *take_step(void *random)
     struct code *code = &codes[slot];
     int size = sizes[random_below(random, COUNT_OF(sizes))];
     OK(cuCtxSetCurrent(context));
-    if (!code->module && !code->library)
+    if (!code->module && !code->library) {
         *code = load(slot % 2, random_below(random, 2) ? "fold_word" : "add_to_each");
-    switch (random_below(random, 10)) {
+        if (code->library && random_below(random, 2))
+            borrow_function(code);
+    }
+    switch (random_below(random, 12)) {
     case 0:
         unload(*code);
         *code = (struct code){0};
@@ -215,6 +236,10 @@ static void *take_step(void *random)
     case 6:
     case 7:
         launch(*code, size);
+        break;
+    case 8:
+        SHOW(cuFuncSetAttribute(function_of(*code), CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
+                                (int)random_below(random, 2)));
         break;
     default:
         show_attributes(*code);
@@ -269,15 +294,11 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*play)(void);
-    } scenes[] = {SCENE(devices),
-                  SCENE(odd_device_questions),
-                  SCENE(functions),
-                  SCENE(kernels),
-                  SCENE(unused_kernels),
-                  SCENE(clusters),
-                  SCENE(mistakes),
-                  SCENE(unloading),
-                  SCENE(walk)};
+    } scenes[] = {SCENE(devices),        SCENE(odd_device_questions),
+                  SCENE(functions),      SCENE(kernels),
+                  SCENE(unused_kernels), SCENE(clusters),
+                  SCENE(mistakes),       SCENE(unloading),
+                  SCENE(walk),           SCENE(tuned_functions)};
     size_t scene = 0;
     while (argc > 1 && scene < COUNT_OF(scenes) && strcmp(scenes[scene].name, argv[1]) != 0)
         scene++;
