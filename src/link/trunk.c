@@ -247,9 +247,11 @@ void trunk_read(struct trunk *trunk)
 {
     struct trunk_connection *connection = &trunk->connection;
     struct line *line = &trunk->line;
-    if (line->conduit && !line->greeted)
-        greet(trunk);
     connection->readable = false;
+    if (!line->conduit)
+        return;
+    if (!line->greeted)
+        greet(trunk);
     for (int i = 0; i < READS_AT_ONCE && line->greeted && !connection->deaf; i++) {
         char *space = backlog_space(&trunk->inbox) + connection->unfinished;
         ssize_t moved = line->conduit->read(line->conduit, space, next_read_size(trunk));

@@ -98,6 +98,14 @@ TEST(an_owner_may_be_busy_for_most_of_the_grace)
     rig_stop();
 }
 
+TEST(a_transfer_may_take_longer_than_the_grace)
+{
+    rig.ns_per_byte = 2 * GRACE_NS / sizeof source;
+    start_talking(GRACE_NS, 1);
+    transfer(rig.near, rig.far);
+    rig_stop();
+}
+
 TEST(a_bulk_strand_that_goes_silent_is_replaced_in_either_direction)
 {
     start_talking(NS_PER_S, 2);

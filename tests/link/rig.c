@@ -56,7 +56,7 @@ static ssize_t write_until_fate(struct end *end, const void *bytes, size_t size)
         return size;
     int64_t left = wire->bytes_left;
     ssize_t moved = end->plain->write(end->plain, bytes, smaller(size, left > 0 ? left : 0));
-    if (moved < 0 || (wire->bytes_left -= moved) > 0)
+    if (moved < 0 || atomic_fetch_sub(&wire->bytes_left, moved) > moved)
         return moved;
     if (wire->ends_in_silence) {
         wire->silent = true;
@@ -117,9 +117,12 @@ static struct wire *make_wire(unsigned strand)
     EXPECT(socketpair(AF_UNIX, SOCK_STREAM, 0, wire->sockets) == 0);
     wire->strand = strand;
     wire->late = wire_count > 1 && draw(&rig.latecomers, 8);
-    wire->ends_in_silence = !wire->late && draw(&rig.silences, 16);
+    wire->ends_in_silence = !wire->late && draw(&rig.silences, 8);
     bool doomed = !wire->late && (wire->ends_in_silence || draw(&rig.cuts, 1));
     wire->bytes_left = doomed ? (int64_t)random_size(&fates, 22) : INT64_MAX;
+    // A long run of failed greetings would be one outage, and could outlast the grace.
+    if (doomed && (wire->ends_in_silence || random_below(&fates, 2)))
+        wire->bytes_left += 2 * sizeof(struct greeting) + 1;
     return wire;
 }
 
