@@ -102,13 +102,12 @@ static void add_duty(struct duty **list, const struct parcel *parcel)
 
 static bool expose(const struct parcel *parcel)
 {
-    struct span part;
-    struct region *region = region_first(&regions, parcel->span, &part);
+    struct region *region = (struct region *)range_index_find(&regions, parcel->token);
     if (!session_expect(region && !region->twin, "an exposure"))
         return true;
     if (bulk_must_wait(region->bytes, region->span.size))
         return false;
-    region->copied = parcel->number;
+    region->copied = parcel->span;
     region_expose(region);
     return true;
 }

@@ -65,12 +65,9 @@ static struct span hull_of_hidden(void)
     if (hull_is_stale)
         hidden_hull = (struct span){0};
     for (const struct region *at; hull_is_stale && (at = region_first(&regions, rest, &part));
-         rest = span_after(rest, part)) {
-        if (may_be_exposed(at) && !hidden_hull.size)
-            hidden_hull.start = part.start;
+         rest = span_after(rest, part))
         if (may_be_exposed(at))
-            hidden_hull.size = span_end(part) - hidden_hull.start;
-    }
+            hidden_hull = span_hull(hidden_hull, part);
     hull_is_stale = false;
     return hidden_hull;
 }
@@ -115,13 +112,12 @@ static bool next_current_part(struct span *rest, struct span *part)
 
 static void expose(struct region *region)
 {
-    struct span rest = region->span;
-    bool copied = region->copied;
+    struct span rest = span_overlap(region->copied, region->span);
     region->to_expose = false;
     bulk_await_all();
     region_expose(region);
-    session_send((struct parcel){PARCEL_EXPOSE, copied, .span = rest}, NULL, 0);
-    for (struct span part; copied && next_current_part(&rest, &part);)
+    session_send((struct parcel){PARCEL_EXPOSE, 0, region->span.start, rest}, NULL, 0);
+    for (struct span part; next_current_part(&rest, &part);)
         transfers_send_exposed(part);
 }
 
@@ -153,7 +149,7 @@ static void mark(const struct note *note)
         else if (note->kind == NOTE_SEAL)
             at->sealed = hull_is_stale = true;
         else
-            at->copied = true;
+            at->copied = span_hull(at->copied, part);
     }
 }
 

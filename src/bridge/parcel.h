@@ -23,7 +23,7 @@ enum parcel_kind {
     PARCEL_MAP,
     PARCEL_PLACE,
     PARCEL_UNMAP,
-    PARCEL_EXPOSE,      // `number` is 1 if the far copy may not be all zeros
+    PARCEL_EXPOSE,      // the region at `token`, of which explicit copies have used `span`
     PARCEL_WATCH,       // when the ticket at `token` reaches `number`, send `span` and say so
     PARCEL_RELEASE,     // when all bulk so far has landed, write `number` to that ticket and say so
     PARCEL_IMAGE_OFFER, // the hash of the `span.size` bytes that the file `token` is to hold

@@ -19,10 +19,8 @@ static struct handle_map unplaced; // by the token of their file
 struct region *region_first(const struct range_index *index, struct span span, struct span *part)
 {
     struct region *region = (struct region *)range_index_first(index, span.start, span_end(span));
-    if (region) {
-        uint64_t start = larger(span.start, region->span.start);
-        *part = (struct span){start, smaller(span_end(span), span_end(region->span)) - start};
-    }
+    if (region)
+        *part = span_overlap(span, region->span);
     return region;
 }
 
@@ -122,8 +120,10 @@ void region_expose(struct region *region)
                      (size_t)region->span.size / MIB);
         return;
     }
-    for (size_t at = 0; region->copied && at < region->span.size; at += LONG_WORK_BYTES) {
-        memcpy(twin + at, region->bytes + at, smaller(LONG_WORK_BYTES, region->span.size - at));
+    struct span rest = span_overlap(region->copied, region->span);
+    for (struct span part; rest.size; rest = span_after(rest, part)) {
+        part = (struct span){rest.start, smaller(rest.size, LONG_WORK_BYTES)};
+        memcpy(twin + (part.start - region->span.start), region_at(region, part.start), part.size);
         session_breathe();
     }
     region->twin = twin;

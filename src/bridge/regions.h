@@ -5,8 +5,8 @@
 struct region {
     struct span span; // whole pages
     uint8_t *bytes;
-    uint8_t *twin; // once it is exposed
-    bool copied;   // an explicit copy has used it, so the far copy may not be all zeros
+    uint8_t *twin;      // once it is exposed
+    struct span copied; // covers what explicit copies have used; the far copy is zeros elsewhere
     bool sealed;
     bool to_expose;
 };
@@ -16,11 +16,6 @@ struct region {
 extern struct range_index regions;
 extern struct range_index exposed_regions;
 extern uint64_t region_bytes; // all that is mapped
-
-static inline uint64_t span_end(struct span span)
-{
-    return span.start + span.size;
-}
 
 // Whether a span from the peer is not empty and does not wrap around.
 static inline bool span_is_sound(struct span span)
@@ -54,5 +49,5 @@ void region_place(uint64_t token, uint64_t address);
 // The pages stay mapped for as long as a bulk transfer may use them.
 void regions_remove(struct span pages);
 
-// Makes the twin: a copy if the region was copied, else zeros.
+// Makes the twin: a copy of what was copied, and zeros around it.
 void region_expose(struct region *region);

@@ -81,12 +81,6 @@ bool allocation_take_next(const struct context *context, bool registered, struct
     return at;
 }
 
-static void widen(struct span *hull, struct span span)
-{
-    uint64_t start = hull->size ? smaller(hull->start, span.start) : span.start;
-    *hull = (struct span){start, larger(hull->start + hull->size, span.start + span.size) - start};
-}
-
 bool allocation_add(struct allocation allocation)
 {
     static uint64_t serials;
@@ -104,7 +98,7 @@ bool allocation_add(struct allocation allocation)
         allocation_drop(stale);
     }
     if (kind_is_host(record->kind) && !record->internal)
-        widen(&host_allocations_hull, record->span);
+        host_allocations_hull = span_hull(host_allocations_hull, record->span);
     if (added)
         allocation_set_synchronous(record, record->synchronous);
     state_unlock();

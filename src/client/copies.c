@@ -162,9 +162,9 @@ static CUresult copy_direct(struct linear_copy copy, CUstream stream, struct end
         return copy_distant(copy, stream, from.on_host ? PROGRAMS_SOURCE : NO_HOST_SOURCE,
                             to.on_host);
     if (to.on_host)
-        distant_tell_of(NOTE_EXPOSE, (struct span){copy.to, copy.size});
+        distant_expose((struct span){copy.to, copy.size});
     if (from.on_host)
-        distant_tell_of(NOTE_EXPOSE, (struct span){copy.from, copy.size});
+        distant_expose((struct span){copy.from, copy.size});
     return remote_cvCopy(copy, stream, NULL, NULL);
 }
 

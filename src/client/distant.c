@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "client/allocations.h"
 #include "client/lanes.h"
+#include "client/mirrors.h"
 #include "client/streams.h"
 
 struct distant_page *distant_page;
@@ -25,6 +26,16 @@ void distant_tell(struct note note)
                               .patience = &reply_patience};
     ring_write(&notes, &note, sizeof note);
     pthread_mutex_unlock(&lock);
+}
+
+void distant_expose(struct span span)
+{
+    if (connection.distant && span.size >= COSTLY_BYTES)
+        log_once(LOG_WARN,
+                 "the remote GPU may use %zu MiB of host memory directly, which makes every launch "
+                 "and wait slow; keep it in device memory, and move it with plain copies",
+                 (size_t)span.size / MIB);
+    distant_tell_of(NOTE_EXPOSE, span);
 }
 
 CUresult worker_map(int file, struct span pages_of_file, uint64_t *address)
@@ -139,7 +150,7 @@ void distant_before(const struct call *call)
         state_unlock();
         log_debug("%s exposes %zu bytes of host memory", call_traits[call->number].name,
                   (size_t)copy.span.size);
-        distant_tell_of(NOTE_EXPOSE, (struct span){copy.device_start, copy.span.size});
+        distant_expose((struct span){copy.device_start, copy.span.size});
         state_lock();
         named = allocation_find(copy.span.start);
         if (named && named->serial == copy.serial)

@@ -15,6 +15,9 @@ static inline void distant_tell_of(enum note_kind kind, struct span span)
     distant_tell((struct note){.kind = kind, .span = span});
 }
 
+// From now on the gateways exchange all changes in the memory around the span.
+void distant_expose(struct span span);
+
 // cvMapHost and cvUnmapHost.
 CUresult worker_map(int file, struct span pages_of_file, uint64_t *address);
 void worker_unmap(struct span pages);

@@ -33,7 +33,7 @@ CUresult copy_distant(struct linear_copy copy, CUstream stream, enum host_source
 {
     struct ticket ticket = to_host ? ticket_take() : (struct ticket){0};
     if (to_host && !ticket.word) { // the mirror needs none
-        distant_tell_of(NOTE_EXPOSE, (struct span){copy.to, copy.size});
+        distant_expose((struct span){copy.to, copy.size});
         to_host = false;
     }
     CUresult result =

@@ -18,7 +18,6 @@
 
 #define SCAN_LIMIT MIB          // of a call's arguments, and of each exposed range
 #define POLLED_LIMIT (64 * KIB) // exposed ranges up to this size are exchanged all the time
-#define COSTLY_BYTES (256 * MIB)
 #define SHORTEST_POLL_NS (20 * NS_PER_US)
 #define LONGEST_POLL_NS (20 * NS_PER_MS)
 
@@ -115,13 +114,13 @@ static bool expose(struct region *region)
 {
     if (!mirror_start(&region->mirror))
         return false;
-    if (region->mirror.size >= COSTLY_BYTES)
+    if (region->mirror.size >= COSTLY_BYTES && !connection.distant)
         log_once(
             LOG_WARN,
             "the GPU may use %zu MiB of the program's own memory, which makes every launch and "
             "wait slow; allocate it with cudaHostAlloc instead",
             region->mirror.size / MIB);
-    distant_tell_of(NOTE_EXPOSE, (struct span){region->shadow.device_start, region->mirror.size});
+    distant_expose((struct span){region->shadow.device_start, region->mirror.size});
     region->next_exposed = exposed;
     exposed = region;
     hidden_count--;

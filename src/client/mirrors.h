@@ -6,6 +6,8 @@
 #pragma once
 #include "client/call.h"
 
+#define COSTLY_BYTES (256 * MIB) // exposing this much earns a warning
+
 extern _Atomic size_t mirror_count;
 
 static inline bool mirrors_exist(void)

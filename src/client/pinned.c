@@ -313,7 +313,7 @@ CUresult client_cuMemHostGetDevicePointer_v2(CUdeviceptr *address, void *pointer
     if (result)
         return result;
     if (!found.exposed)
-        distant_tell_of(NOTE_EXPOSE, (struct span){found.device_start, found.span.size});
+        distant_expose((struct span){found.device_start, found.span.size});
     *address = found.device_start + ((uintptr_t)pointer - found.span.start);
     return CUDA_SUCCESS;
 }

@@ -87,7 +87,7 @@ CUresult client_cuMemHostRegister_v2(void *start, size_t size, unsigned flags)
     if (flags & CU_MEMHOSTREGISTER_DEVICEMAP || mirrors_are_strict() ||
         registration.device_start != registration.span.start) {
         result = mirrors_expose(registration.span);
-        distant_tell_of(NOTE_EXPOSE, (struct span){registration.device_start, size});
+        distant_expose((struct span){registration.device_start, size});
     }
     if (result || !allocation_add(registration)) {
         context_unregister_host(registration.context, registration.device_start);

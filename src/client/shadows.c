@@ -128,7 +128,7 @@ static CUresult mirror_afresh(struct span variable, uint64_t owner, struct span 
                   (off_t)variable.size);
         distant_tell((struct note){NOTE_MAP, 0, token, pages});
         distant_tell((struct note){NOTE_PLACE, 0, token, *place});
-        distant_tell_of(NOTE_EXPOSE, *place);
+        distant_expose(*place);
     }
     return remote_cvMirrorVariable(token, variable.start, variable.size, owner);
 }
