@@ -32,8 +32,8 @@ def test_device_facts_equal_those_of_single_calls(build, server, scene):
 
 @pytest.mark.parametrize(
     "scene",
-    ["functions 2", "kernels 2", "clusters 40", "unloading 3", "mistakes"]
-    + [f"walk {seed}" for seed in range(1, 9)],
+    ["functions 2", "kernels 2", "clusters 40", "unloading 3", "relearning 40", "mistakes"]
+    + [pytest.param(f"walk {seed}", marks=pytest.mark.concurrent) for seed in range(1, 9)],
 )
 def test_function_facts_equal_the_drivers(build, server, scene):
     command = build.program("round-trips"), *scene.split()

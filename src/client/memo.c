@@ -121,8 +121,7 @@ static void store(const struct memo_key *key, const void *reply, size_t size)
     if (!memo)
         return;
     *memo = (struct memo){key->stamp, (uint32_t)key->size, (uint32_t)size};
-    if (key->bytes)
-        memcpy(memo->bytes, key->bytes, key->size);
+    memcpy(memo->bytes, key->bytes, key->size);
     if (size)
         memcpy(memo->bytes + key->size, reply, size);
     memo_bytes += bytes;
@@ -147,6 +146,8 @@ void memo_keep_answer(const struct batch *batch, const struct batch_answer *answ
 {
     enum scope scope = call_traits[answer->call].remember;
     uint64_t salt = 0;
+    if (!answer->arguments.at)
+        return;
     if (scope == SCOPE_FUNCTION &&
         !((batch->saw_settings || ignores_settings(answer->call)) &&
           salt_for_function(answer->call, answer->arguments, function_find(function), &salt)))

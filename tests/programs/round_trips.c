@@ -201,6 +201,18 @@ static void borrow_function(struct code *code)
     code->kernel = NULL;
 }
 
+// Each unloading makes the client learn the function anew, under the same handle.
+static void relearning(void)
+{
+    struct code code = load(true, "fold_word");
+    borrow_function(&code);
+    for (unsigned i = 0; i < number; i++) {
+        OK(cuFuncSetAttribute(code.function, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, 1 + i % 7));
+        show_attributes(code);
+        unload(load(false, "add_to_each"));
+    }
+}
+
 static void *take_step(void *random)
 {
     static struct code codes[4];
@@ -298,7 +310,8 @@ int main(int argc, char **argv)
                   SCENE(functions),      SCENE(kernels),
                   SCENE(unused_kernels), SCENE(clusters),
                   SCENE(mistakes),       SCENE(unloading),
-                  SCENE(walk),           SCENE(tuned_functions)};
+                  SCENE(walk),           SCENE(relearning),
+                  SCENE(tuned_functions)};
     size_t scene = 0;
     while (argc > 1 && scene < COUNT_OF(scenes) && strcmp(scenes[scene].name, argv[1]) != 0)
         scene++;
