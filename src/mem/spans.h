@@ -5,11 +5,6 @@
 
 #define ALL_ADDRESSES ((struct span){0, UINT64_MAX})
 
-static inline uint64_t span_end(struct span span)
-{
-    return span.start + span.size;
-}
-
 static inline bool span_holds(struct span span, uint64_t address)
 {
     return address - span.start < span.size;
