@@ -208,6 +208,7 @@ static void relearning(void)
     borrow_function(&code);
     for (unsigned i = 0; i < number; i++) {
         OK(cuFuncSetAttribute(code.function, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, 1 + i % 7));
+        OK(cuFuncSetAttribute(code.function, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT, 1 + i % 2));
         show_attributes(code);
         unload(load(false, "add_to_each"));
     }
