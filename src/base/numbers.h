@@ -44,26 +44,6 @@ static inline uint64_t times(uint64_t count, uint64_t size)
     return __builtin_mul_overflow(count, size, &product) ? UINT64_MAX : product;
 }
 
-static inline uint64_t span_end(struct span span)
-{
-    return span.start + span.size;
-}
-
-// The smallest span that covers both. An empty one counts for nothing.
-static inline struct span span_hull(struct span a, struct span b)
-{
-    uint64_t start = smaller(a.start, b.start);
-    return !a.size   ? b
-           : !b.size ? a
-                     : (struct span){start, larger(span_end(a), span_end(b)) - start};
-}
-
-static inline struct span span_overlap(struct span a, struct span b)
-{
-    uint64_t start = larger(a.start, b.start);
-    return (struct span){start, larger(smaller(span_end(a), span_end(b)), start) - start};
-}
-
 static inline struct span pages_of(uint64_t start, uint64_t size)
 {
     uint64_t first = round_down(start, PAGE_BYTES);

@@ -61,13 +61,13 @@ static void ask_to_expose(struct region *region)
 static struct span hull_of_hidden(void)
 {
     struct span part;
-    struct span rest = EVERYTHING;
+    struct span rest = ALL_ADDRESSES;
     if (hull_is_stale)
         hidden_hull = (struct span){0};
     for (const struct region *at; hull_is_stale && (at = region_first(&regions, rest, &part));
          rest = span_after(rest, part))
         if (may_be_exposed(at))
-            hidden_hull = span_hull(hidden_hull, part);
+            hidden_hull = span_union(hidden_hull, part);
     hull_is_stale = false;
     return hidden_hull;
 }
@@ -112,7 +112,7 @@ static bool next_current_part(struct span *rest, struct span *part)
 
 static void expose(struct region *region)
 {
-    struct span rest = span_overlap(region->copied, region->span);
+    struct span rest = span_intersection(region->copied, region->span);
     region->to_expose = false;
     bulk_await_all();
     region_expose(region);
@@ -128,7 +128,7 @@ static bool expose_all_that_are_due(void)
     while (exposures_are_due && !session_is_over()) {
         exposures_are_due = false;
         struct span part;
-        struct span rest = EVERYTHING;
+        struct span rest = ALL_ADDRESSES;
         for (struct region *at; (at = region_first(&regions, rest, &part));
              rest = span_after(rest, part))
             if (at->to_expose)
@@ -149,7 +149,7 @@ static void mark(const struct note *note)
         else if (note->kind == NOTE_SEAL)
             at->sealed = hull_is_stale = true;
         else
-            at->copied = span_hull(at->copied, part);
+            at->copied = span_union(at->copied, part);
     }
 }
 

@@ -20,7 +20,7 @@ struct region *region_first(const struct range_index *index, struct span span, s
 {
     struct region *region = (struct region *)range_index_first(index, span.start, span_end(span));
     if (region)
-        *part = span_overlap(span, region->span);
+        *part = span_intersection(span, region->span);
     return region;
 }
 
@@ -120,7 +120,7 @@ void region_expose(struct region *region)
                      (size_t)region->span.size / MIB);
         return;
     }
-    struct span rest = span_overlap(region->copied, region->span);
+    struct span rest = span_intersection(region->copied, region->span);
     for (struct span part; rest.size; rest = span_after(rest, part)) {
         part = (struct span){rest.start, smaller(rest.size, LONG_WORK_BYTES)};
         memcpy(twin + (part.start - region->span.start), region_at(region, part.start), part.size);

@@ -1,6 +1,7 @@
 // This side's copy of the host memory that the worker has mapped, by the worker's addresses.
 #pragma once
 #include "base/range_index.h"
+#include "base/spans.h"
 
 struct region {
     struct span span; // whole pages
@@ -10,8 +11,6 @@ struct region {
     bool sealed;
     bool to_expose;
 };
-
-#define EVERYTHING ((struct span){0, UINT64_MAX})
 
 extern struct range_index regions;
 extern struct range_index exposed_regions;

@@ -181,8 +181,8 @@ void transfers_send_exposed(struct span span)
 
 bool transfers_send_changes(void)
 {
-    bool any = send_exposed(EVERYTHING, CHANGES_IF_LARGE);
-    return send_exposed(EVERYTHING, CHANGES_IF_SMALL) || any;
+    bool any = send_exposed(ALL_ADDRESSES, CHANGES_IF_LARGE);
+    return send_exposed(ALL_ADDRESSES, CHANGES_IF_SMALL) || any;
 }
 
 static bool finds_changes(struct look *look)
@@ -191,7 +191,7 @@ static bool finds_changes(struct look *look)
     if (began < look->due)
         return false;
     bool found = false;
-    struct span rest = EVERYTHING;
+    struct span rest = ALL_ADDRESSES;
     struct span part;
     for (const struct region *at; !found && (at = region_first(&exposed_regions, rest, &part));
          rest = span_after(rest, part))

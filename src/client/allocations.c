@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/range_index.h"
+#include "base/spans.h"
 
 static struct range_index allocations;
 struct span host_allocations_hull;
@@ -98,7 +99,7 @@ bool allocation_add(struct allocation allocation)
         allocation_drop(stale);
     }
     if (kind_is_host(record->kind) && !record->internal)
-        host_allocations_hull = span_hull(host_allocations_hull, record->span);
+        host_allocations_hull = span_union(host_allocations_hull, record->span);
     if (added)
         allocation_set_synchronous(record, record->synchronous);
     state_unlock();

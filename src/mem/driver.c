@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "mem/spans.h"
+#include "base/spans.h"
 
 #define DRIVER_SONAME "libcuda.so.1"
 

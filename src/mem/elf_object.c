@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "mem/spans.h"
+#include "base/spans.h"
 
 struct walk {
     bool (*visit)(const struct elf_object *object, void *argument);

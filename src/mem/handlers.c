@@ -3,9 +3,9 @@
 // success.
 #include <pthread.h>
 
+#include "base/spans.h"
 #include "mem/ledger.h"
 #include "mem/sites.h"
-#include "mem/spans.h"
 
 #define DEVICE_LIMIT 256
 

@@ -6,10 +6,10 @@
 #include "base/clock.h"
 #include "base/handle_map.h"
 #include "base/range_index.h"
+#include "base/spans.h"
 #include "mem/driver.h"
 #include "mem/idle_list.h"
 #include "mem/ipc_handle.h"
-#include "mem/spans.h"
 
 #define DEFAULT_MAX_MAPPINGS 1024
 #define REMEMBERED_DEVICES 64

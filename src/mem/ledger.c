@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "base/range_index.h"
+#include "base/spans.h"
 #include "mem/events.h"
 #include "mem/read_lock.h"
-#include "mem/spans.h"
 
 enum origin {
     ANNOUNCED,  // a hook saw the allocation

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 
 #include "base/range_index.h"
+#include "base/spans.h"
 #include "mem/idle_list.h"
 #include "mem/ledger.h"
 #include "mem/setup.h"
-#include "mem/spans.h"
 
 struct region {
     struct span span;

@@ -6,10 +6,10 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
+#include "base/spans.h"
 #include "mem/driver.h"
 #include "mem/elf_object.h"
 #include "mem/sites.h"
-#include "mem/spans.h"
 
 #define RUNTIME_SONAME "libcudart.so"
 #define RUNTIME_LIMIT 4

@@ -3,9 +3,9 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include "base/spans.h"
 #include "mem/ledger.h"
 #include "mem/setup.h"
-#include "mem/spans.h"
 
 #define SLOT_BITS 12
 #define TABLE_BYTES (sizeof(struct slot) << SLOT_BITS)

@@ -5,6 +5,11 @@
 
 #define ALL_ADDRESSES ((struct span){0, UINT64_MAX})
 
+static inline uint64_t span_end(struct span span)
+{
+    return span.start + span.size;
+}
+
 static inline bool span_holds(struct span span, uint64_t address)
 {
     return address - span.start < span.size;
@@ -20,13 +25,17 @@ static inline struct span span_between(uint64_t start, uint64_t end)
     return (struct span){start, end - start};
 }
 
-// The spans must overlap.
+// Empty if they do not overlap.
 static inline struct span span_intersection(struct span a, struct span b)
 {
-    return span_between(larger(a.start, b.start), smaller(span_end(a), span_end(b)));
+    uint64_t start = larger(a.start, b.start);
+    return span_between(start, larger(smaller(span_end(a), span_end(b)), start));
 }
 
+// The smallest span that covers both. An empty one counts for nothing.
 static inline struct span span_union(struct span a, struct span b)
 {
+    if (!a.size || !b.size)
+        return a.size ? a : b;
     return span_between(smaller(a.start, b.start), larger(span_end(a), span_end(b)));
 }
