@@ -209,7 +209,9 @@ static void relearning(void)
     for (unsigned i = 0; i < number; i++) {
         OK(cuFuncSetAttribute(code.function, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, 1 + i % 7));
         OK(cuFuncSetAttribute(code.function, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT, 1 + i % 2));
-        show_attributes(code);
+        int width; // alone, since asking for another attribute would fetch it again
+        OK(cuFuncGetAttribute(&width, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, code.function));
+        printf("width: %d\n", width);
         unload(load(false, "add_to_each"));
     }
 }
