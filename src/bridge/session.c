@@ -40,13 +40,6 @@ bool session_is_over(void)
     return over;
 }
 
-bool session_expect(bool condition, const char *what)
-{
-    if (!condition)
-        session_fail("a message was malformed (%s)", what);
-    return condition;
-}
-
 static bool receive_all(void)
 {
     bool any = false;

@@ -23,7 +23,12 @@ __attribute__((format(printf, 1, 2))) void session_fail(const char *format, ...)
 bool session_is_over(void);
 
 // Ends the session unless the condition holds, and returns it.
-bool session_expect(bool condition, const char *what);
+static inline bool session_expect(bool condition, const char *what)
+{
+    if (!condition)
+        session_fail("a message was malformed (%s)", what);
+    return condition;
+}
 
 // Call it before each parcel is composed. False if the session is over.
 bool session_await_room(void);

@@ -68,7 +68,8 @@ static void sleep_or_be_replaced(struct lane *lane)
 {
     struct lane *_Atomic replacement = NULL;
     struct beacon *written = &lane->end.memory->request_counters.written;
-    uint64_t position = lane->position = lane->end.in.position;
+    uint64_t position = lane->end.in.position;
+    lane->position = position;
     bool open_to_trade = lane->any_thread;
     if (open_to_trade)
         lane->vacancy = &replacement;
