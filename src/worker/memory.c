@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include "worker/callbacks.h"
 #include "worker/driver.h"
 #include "worker/files.h"
 
@@ -27,7 +28,9 @@ CUresult worker_cvPointerAttribute(CUdeviceptr pointer, CUpointer_attribute attr
     if (!answer)
         return CUDA_ERROR_INVALID_VALUE;
     answer->result = ask(pointer, attribute, in_a_list, &zeros);
+    callbacks_skip_logs = true;
     ask(pointer, attribute, in_a_list, &ones);
+    callbacks_skip_logs = false;
     answer->value = zeros.words[0];
     answer->mask = ~(zeros.words[0] ^ ones.words[0]);
     return CUDA_SUCCESS;
