@@ -71,6 +71,7 @@ class Build:
     def environment(self, settings: Settings = None) -> dict[str, str]:
         """This process's environment without the developer's own settings, plus `settings`."""
         kept = {k: v for k, v in os.environ.items() if not k.startswith(("CULVERT_", "CUDA_"))}
+        kept |= {"XDG_CONFIG_HOME": "/dev/null", "CULVERT_STATE": str(self.root / "tests/state")}
         sanitizers = {"ASAN_OPTIONS": ASAN_OPTIONS, "TSAN_OPTIONS": "atexit_sleep_ms=0"}
         return {**kept, **sanitizers, **(settings or {})}
 

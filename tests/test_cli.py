@@ -45,7 +45,7 @@ def test_help_lists_commands_and_settings(build):
         own = build.run(build.culvert, command, "--help")
         assert own.returncode == 0
         assert own.stdout.startswith(f"Usage: culvert {command} ")
-    assert "CULVERT_SERVER=unix:PATH" in text
+    assert "CULVERT_SERVER=ADDR" in text
 
 
 def test_manual_covers_every_option_and_setting(build):

@@ -2,9 +2,17 @@
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 enum setting {
     SETTING_SERVER,
+    SETTING_TOKEN,
+    SETTING_TOKEN_FILE,
+    SETTING_INSECURE,
+    SETTING_CONNECT_TIMEOUT,
+    SETTING_GRACE,
+    SETTING_STRANDS,
+    SETTING_STATE,
     SETTING_LOG,
     SETTING_SYNC,
     SETTING_SPIN,
@@ -28,5 +36,11 @@ bool setting_text(enum setting setting, char *text, size_t capacity);
 // The value's index among `choices`, which ends in NULL, in any case. A bad value is reported.
 int setting_choice(enum setting setting, const char *const *choices, int fallback);
 
-// Reads 1, yes, on and true, and their opposites.
+// 1 for 1, yes, on and true, 0 for their opposites, and -1 for anything else.
+int flag_parse(const char *text);
+
+// Each of these reports a bad value, and then gives the fallback.
 bool setting_flag(enum setting setting, bool fallback);
+unsigned setting_number(enum setting setting, unsigned least, unsigned most, unsigned fallback);
+int64_t setting_duration(enum setting setting, int64_t least_ns, int64_t most_ns,
+                         int64_t fallback_ns);

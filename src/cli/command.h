@@ -3,6 +3,10 @@
 
 #define EXIT_USAGE 2
 
+#define STATE_OPTION                                                                               \
+    "  --state DIR    the folder with the key, tokens and caches (default: CULVERT_STATE, else\n"  \
+    "                 /var/lib/culvert for root and ~/.local/state/culvert for others)\n"
+
 struct command {
     const char *name;
     const char *arguments;
@@ -13,5 +17,6 @@ struct command {
 
 extern const struct command run_command;
 extern const struct command serve_command;
+extern const struct command token_command;
 extern const struct command doctor_command;
 extern const struct command bench_command;

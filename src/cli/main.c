@@ -5,10 +5,11 @@
 #include "base/settings.h"
 #include "cli/command.h"
 #include "cli/local_driver.h"
+#include "wire/address.h"
 #include "wire/greeting.h"
 
-static const struct command *const commands[] = {&run_command, &serve_command, &doctor_command,
-                                                 &bench_command};
+static const struct command *const commands[] = {&run_command, &serve_command, &token_command,
+                                                 &doctor_command, &bench_command};
 
 static void print_help(void)
 {
@@ -46,6 +47,7 @@ int main(int argc, char **argv)
             leave_client_environment(argv);
         return commands[i]->run(argv + 2);
     }
-    log_error("unknown %s '%s'; see `culvert --help`", *word == '-' ? "option" : "command", word);
+    log_error("unknown %s '%s'; see `culvert --help`", *word == '-' ? "option" : "command",
+              without_secret(word));
     return EXIT_USAGE;
 }

@@ -6,7 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/log.h"
+#include "base/quantities.h"
+#include "wire/address.h"
 
 void usage_error(const struct command *command, const char *format, ...)
 {
@@ -85,13 +88,35 @@ bool option_number(struct options *options, const char *name, unsigned least, un
     return true;
 }
 
+bool option_size(struct options *options, const char *name, uint64_t *bytes)
+{
+    const char *text;
+    if (!option_text(options, name, &text))
+        return false;
+    if (!size_parse(text, bytes))
+        usage_error(options->command, "%s needs a size such as 512m or 8GiB, not '%s'", name, text);
+    return true;
+}
+
+bool option_duration(struct options *options, const char *name, int64_t most_ns, int64_t *ns)
+{
+    const char *text;
+    if (!option_text(options, name, &text))
+        return false;
+    if (!duration_parse(text, ns) || *ns > most_ns)
+        usage_error(options->command,
+                    "%s needs a duration such as 60s or 5m, of at most %g hours, not '%s'", name,
+                    (double)most_ns / NS_PER_S / 3600, text);
+    return true;
+}
+
 void option_unknown(const struct options *options)
 {
-    usage_error(options->command, "unknown option '%s'", *options->rest);
+    usage_error(options->command, "unknown option '%s'", without_secret(*options->rest));
 }
 
 void options_expect_end(const struct options *options)
 {
     if (*options->rest)
-        usage_error(options->command, "unexpected argument '%s'", *options->rest);
+        usage_error(options->command, "unexpected argument '%s'", without_secret(*options->rest));
 }

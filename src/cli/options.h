@@ -1,6 +1,7 @@
 // Reading a command's options. A mistake is logged and ends the program with EXIT_USAGE.
 #pragma once
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "cli/command.h"
 
@@ -17,6 +18,8 @@ bool option_flag(struct options *options, const char *name, bool *flag);
 bool option_text(struct options *options, const char *name, const char **text);
 bool option_number(struct options *options, const char *name, unsigned least, unsigned most,
                    unsigned *number);
+bool option_size(struct options *options, const char *name, uint64_t *bytes);
+bool option_duration(struct options *options, const char *name, int64_t most_ns, int64_t *ns);
 
 _Noreturn void option_unknown(const struct options *options);
 

@@ -10,8 +10,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/descriptors.h"
 #include "base/log.h"
-#include "cli/descriptors.h"
 #include "manager/manager.h"
 
 #define SOCKET_NAME "/socket"
@@ -86,11 +86,15 @@ static int detach_server(struct manager_options *options, const char *folder)
 
 static bool start_in(const char *folder, const struct backend *backend, struct sockaddr_un *place)
 {
-    struct manager_options options = {
-        .listener_count = 1, .backend = *backend, .private_to = getpid()};
+    struct manager_options options = {.listener_count = 1,
+                                      .backend = *backend,
+                                      .private_to = getpid(),
+                                      .terms.grace_ns = DEFAULT_GRACE_NS};
     *place = (struct sockaddr_un){.sun_family = AF_UNIX};
     snprintf(place->sun_path, sizeof place->sun_path, "%s" SOCKET_NAME, folder);
-    if (!listener_open(&options.listeners[0], place))
+    struct address address = {.scheme = SCHEME_UNIX, .place = *place};
+    address_spell(&address);
+    if (!listener_open(&options.listeners[0], &address, false))
         return false;
     int error = detach_server(&options, folder);
     if (error) {

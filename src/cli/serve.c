@@ -1,22 +1,33 @@
 #include <errno.h>
+#include <openssl/evp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "access/credentials.h"
+#include "access/key.h"
+#include "base/descriptors.h"
 #include "base/log.h"
-#include "cli/descriptors.h"
+#include "base/settings.h"
 #include "cli/local_driver.h"
 #include "cli/target.h"
+#include "manager/install.h"
 #include "manager/manager.h"
 #include "manager/warm.h"
+#include "wire/launch.h"
 
 struct serve_options {
-    struct sockaddr_un places[LISTENER_LIMIT];
+    struct address places[LISTENER_LIMIT];
     size_t place_count;
     const char *driver;
+    const char *upstream;
+    const char *token_file;
+    const char *state;
+    struct session_terms terms;
     unsigned warm;
     bool sim;
+    bool insecure;
 };
 
 static bool listen_option(struct options *options, struct serve_options *chosen)
@@ -26,7 +37,8 @@ static bool listen_option(struct options *options, struct serve_options *chosen)
         return false;
     if (chosen->place_count == LISTENER_LIMIT)
         usage_error(&serve_command, "--listen can be given at most %d times", LISTENER_LIMIT);
-    address_or_usage_error(&serve_command, address, &chosen->places[chosen->place_count++]);
+    address_or_usage_error(&serve_command, address, TO_LISTEN,
+                           &chosen->places[chosen->place_count++]);
     return true;
 }
 
@@ -36,15 +48,27 @@ static void read_options(char **arguments, struct serve_options *chosen)
     while (options_remain(&options))
         if (!listen_option(&options, chosen) && !option_flag(&options, "--sim", &chosen->sim) &&
             !option_number(&options, "--warm", 0, WARM_LIMIT, &chosen->warm) &&
-            !option_text(&options, "--driver", &chosen->driver))
+            !option_text(&options, "--driver", &chosen->driver) &&
+            !option_text(&options, "--upstream", &chosen->upstream) &&
+            !option_text(&options, "--token-file", &chosen->token_file) &&
+            !option_text(&options, "--state", &chosen->state) &&
+            !option_flag(&options, "--insecure", &chosen->insecure) &&
+            !option_duration(&options, "--grace", LONGEST_GRACE_NS, &chosen->terms.grace_ns) &&
+            !option_size(&options, "--cache", &chosen->terms.cache_bytes))
             option_unknown(&options);
     options_expect_end(&options);
     if (chosen->sim && chosen->driver)
         usage_error(&serve_command, "--sim and --driver each name the driver; give only one");
+    if (chosen->upstream && (chosen->sim || chosen->driver || chosen->warm))
+        usage_error(&serve_command, "with --upstream, the other server has the workers; give "
+                                    "--sim, --driver or --warm to that one");
+    if (chosen->token_file && !chosen->upstream)
+        usage_error(&serve_command, "--token-file is for --upstream; clients' tokens come from "
+                                    "`culvert token create`");
 }
 
 // The socket has a folder to itself, which a container can mount and keep across restarts.
-static bool default_place(struct sockaddr_un *place)
+static bool default_place(struct address *place)
 {
     char folder[PATH_MAX];
     const char *runtime = getenv("XDG_RUNTIME_DIR");
@@ -67,13 +91,35 @@ static bool default_place(struct sockaddr_un *place)
     }
     char address[PATH_MAX + 32];
     snprintf(address, sizeof address, "unix:%s/socket", folder);
-    address_or_usage_error(&serve_command, address, place);
+    address_or_usage_error(&serve_command, address, TO_LISTEN, place);
     return true;
+}
+
+static bool find_upstream(const struct serve_options *chosen, struct address *upstream)
+{
+    address_or_usage_error(&serve_command, chosen->upstream, TO_CONNECT, upstream);
+    for (size_t i = 0; i < chosen->place_count; i++)
+        if (strcmp(chosen->places[i].text, upstream->text) == 0)
+            usage_error(&serve_command,
+                        "%s is this server's own address; give --upstream another's",
+                        upstream->text);
+    char program[PATH_MAX];
+    if (!install_find(GATEWAY_PROGRAM, program) ||
+        !credentials_export(chosen->token_file, chosen->insecure))
+        return false;
+    struct credentials credentials;
+    struct problem problem;
+    if (credentials_find(upstream, &credentials, &problem))
+        return true;
+    log_error("cannot use the upstream server at %s: %s", upstream->text, problem.text);
+    return false;
 }
 
 // Better to fail now than to refuse every client.
 static bool find_backend(const struct serve_options *chosen, struct backend *backend)
 {
+    if (chosen->upstream)
+        return find_upstream(chosen, &backend->upstream);
     if (!backend_choose(chosen->sim, backend))
         return false;
     if (chosen->sim)
@@ -92,34 +138,72 @@ static bool find_backend(const struct serve_options *chosen, struct backend *bac
     return true;
 }
 
+static bool check_tokens(const struct state *state, struct problem *problem)
+{
+    struct token_store store;
+    EVP_PKEY *key = key_load_or_make(state, problem);
+    bool usable = key && token_store_read(state, &store, problem);
+    EVP_PKEY_free(key);
+    if (!usable)
+        return false;
+    if (!store.count)
+        log_warn("%s has no tokens yet; `culvert token create NAME` makes one", state->folder);
+    free(store.records);
+    return true;
+}
+
+// A server with only Unix sockets can do without a state folder.
+static bool find_state(const struct serve_options *chosen, struct state *state)
+{
+    bool needed = false;
+    for (size_t i = 0; i < chosen->place_count; i++)
+        needed |= chosen->places[i].scheme != SCHEME_UNIX;
+    struct problem problem;
+    bool located = state_locate(chosen->state, state, &problem);
+    if (!needed || (located && check_tokens(state, &problem)))
+        return true;
+    log_error("%s", problem.text);
+    return false;
+}
+
+static void close_listeners(struct manager_options *manager)
+{
+    while (manager->listener_count)
+        listener_close(&manager->listeners[--manager->listener_count]);
+}
+
 static bool open_listeners(const struct serve_options *chosen, struct manager_options *manager)
 {
-    for (size_t i = 0; i < chosen->place_count; i++) {
-        if (!listener_open(&manager->listeners[i], &chosen->places[i])) {
-            while (i--)
-                listener_close(&manager->listeners[i]);
+    for (size_t i = 0; i < chosen->place_count; i++, manager->listener_count++)
+        if (!listener_open(&manager->listeners[i], &chosen->places[i], chosen->insecure))
             return false;
-        }
-    }
-    manager->listener_count = chosen->place_count;
     return true;
 }
 
 static int serve(char **arguments)
 {
-    struct serve_options chosen = {0};
+    struct serve_options chosen = {.terms = {.grace_ns = -1, .cache_bytes = DEFAULT_CACHE_BYTES}};
     read_options(arguments, &chosen);
+    // The flag also binds near gateways, which read the variable.
+    char grace[32];
+    snprintf(grace, sizeof grace, "%lldus", chosen.terms.grace_ns / NS_PER_US);
+    if (chosen.terms.grace_ns >= 0)
+        setenv(settings[SETTING_GRACE].name, grace, true);
+    chosen.terms.grace_ns = setting_duration(SETTING_GRACE, 0, LONGEST_GRACE_NS, DEFAULT_GRACE_NS);
+
     descriptors_tidy(-1);
-    struct manager_options manager = {.warm_workers = chosen.warm};
-    if (!find_backend(&chosen, &manager.backend))
-        return EXIT_FAILURE;
+    struct manager_options manager = {.terms = chosen.terms, .warm_workers = chosen.warm};
     if (!chosen.place_count && !default_place(&chosen.places[chosen.place_count++]))
         return EXIT_FAILURE;
-    manager_hold_signals();
-    if (!open_listeners(&chosen, &manager))
+    if (!find_backend(&chosen, &manager.backend))
         return EXIT_FAILURE;
-    for (size_t i = 0; i < chosen.place_count; i++)
-        printf("listening on unix:%s%s\n", chosen.places[i].sun_path,
+    manager_hold_signals();
+    if (!open_listeners(&chosen, &manager) || !find_state(&chosen, &manager.terms.state)) {
+        close_listeners(&manager);
+        return EXIT_FAILURE;
+    }
+    for (size_t i = 0; i < manager.listener_count; i++)
+        printf("listening on %s%s\n", manager.listeners[i].address.text,
                chosen.sim ? " (simulated driver)" : "");
     fflush(stdout);
     return manager_run(&manager) ? EXIT_SUCCESS : EXIT_FAILURE;
@@ -127,15 +211,27 @@ static int serve(char **arguments)
 
 const struct command serve_command = {
     .name = "serve",
-    .arguments = "[--listen unix:PATH]... [--sim | --driver FILE] [--warm N]",
-    .summary = "Offer this machine's GPUs to clients, until SIGINT or SIGTERM",
+    .arguments = "[--listen ADDR]... [--sim | --driver FILE | --upstream ADDR] [--warm N]\n"
+                 "        [--state DIR] [--grace DURATION] [--cache SIZE] [--token-file FILE] "
+                 "[--insecure]",
+    .summary = "Offer this machine's GPUs, or another server's, until SIGINT or SIGTERM",
     .options =
-        "  --listen ADDR  listen on unix:PATH; may be repeated. Only the socket's owner can\n"
-        "                 connect until you chmod it (default: $XDG_RUNTIME_DIR/culvert/socket,\n"
-        "                 else /run/culvert/socket for root and /tmp/culvert-UID/socket for "
-        "others)\n"
+        "  --listen ADDR  listen on unix:PATH, tls://HOST:PORT, tcp://HOST:PORT or "
+        "vsock:CID:PORT;\n"
+        "                 may be repeated. * is any host or CID, and port 0 any free port. Only a\n"
+        "                 Unix socket's owner can connect until you chmod it; the others need a\n"
+        "                 token (default: $XDG_RUNTIME_DIR/culvert/socket, else\n"
+        "                 /run/culvert/socket for root and /tmp/culvert-UID/socket for others)\n"
         "  --sim          use the simulated driver, which needs no GPU\n"
         "  --driver FILE  load this driver library (default: libcuda.so.1)\n"
-        "  --warm N       keep N workers ready, each with a context on the GPU (default: 0)\n",
+        "  --upstream ADDR\n"
+        "                 pass every client on to that server\n"
+        "  --warm N       keep N workers ready, each with a context on the GPU (default: "
+        "0)\n" STATE_OPTION "  --grace DURATION\n"
+        "                 keep a remote client's state through an outage this long (default: 60s)\n"
+        "  --cache SIZE   keep this much of each tenant's modules on disk (default: 4GiB)\n"
+        "  --token-file FILE\n"
+        "                 read the token for the upstream server from FILE\n"
+        "  --insecure     allow tcp:// beyond loopback, and vsock without TLS\n",
     .run = serve,
 };

@@ -1,3 +1,4 @@
 add_library(roster STATIC roster.c)
-add_library(manager STATIC install.c listener.c lobby.c manager.c spawn.c users.c warm.c workers.c)
-target_link_libraries(manager PUBLIC roster wire)
+add_library(manager STATIC gateways.c install.c listener.c lobby.c manager.c spawn.c users.c warm.c
+            workers.c)
+target_link_libraries(manager PUBLIC access roster wire)

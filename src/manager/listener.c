@@ -1,11 +1,13 @@
 #include "manager/listener.h"
 
 #include <errno.h>
+#include <netinet/in.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "access/network.h"
 #include "base/log.h"
 #include "wire/socket.h"
 
@@ -47,8 +49,9 @@ static bool bind_for_owner(int socket, const struct sockaddr_un *place)
     return status == 0;
 }
 
-bool listener_open(struct listener *listener, const struct sockaddr_un *place)
+static bool open_unix(struct listener *listener)
 {
+    const struct sockaddr_un *place = &listener->address.place;
     if (!remove_if_stale(place))
         return false;
     struct stat facts;
@@ -62,14 +65,78 @@ bool listener_open(struct listener *listener, const struct sockaddr_un *place)
             close(entrance);
         return false;
     }
-    *listener = (struct listener){entrance, *place, facts.st_ino};
+    listener->socket = entrance;
+    listener->inode = facts.st_ino;
     return true;
+}
+
+static int listen_at(const struct endpoint *endpoint, bool both_families)
+{
+    int entrance = socket(endpoint->name.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (entrance < 0)
+        return -1;
+    // Sessions outlive a manager, and their connections must not keep the next from the port.
+    setsockopt(entrance, SOL_SOCKET, SO_REUSEADDR, &(int){true}, sizeof(int));
+    if (endpoint->name.ss_family == AF_INET6)
+        setsockopt(entrance, IPPROTO_IPV6, IPV6_V6ONLY, &(int){!both_families}, sizeof(int));
+    if (bind(entrance, (const struct sockaddr *)&endpoint->name, endpoint->size) == 0 &&
+        listen(entrance, SOMAXCONN) == 0)
+        return entrance;
+    int error = errno;
+    close(entrance);
+    errno = error;
+    return -1;
+}
+
+static bool is_absent(int error)
+{
+    return error == EAFNOSUPPORT || error == EADDRNOTAVAIL;
+}
+
+static bool open_network(struct listener *listener, bool insecure, struct problem *problem)
+{
+    struct address *address = &listener->address;
+    struct endpoint endpoints[ENDPOINT_LIMIT];
+    size_t count = endpoints_find(address, endpoints, problem);
+    for (size_t i = 0; i < count; i++) {
+        if (address->scheme == SCHEME_TCP && !insecure && !endpoint_is_loopback(&endpoints[i]))
+            return problem_set(problem, "tcp:// beyond loopback would carry tokens and data in "
+                                        "clear; use tls://, or add --insecure");
+        listener->socket = listen_at(&endpoints[i], !*address->host);
+        if (listener->socket >= 0) {
+            address->port = socket_port(listener->socket);
+            address_spell(address);
+            return true;
+        }
+        int error = errno;
+        problem_set(problem, "%s; %s", strerror(error),
+                    is_absent(error) ? "use an address that this machine has"
+                                     : "choose another port, or 0 for any free one");
+        if (!is_absent(error))
+            break;
+    }
+    return false;
+}
+
+bool listener_open(struct listener *listener, const struct address *address, bool insecure)
+{
+    *listener = (struct listener){
+        .address = *address,
+        .takes_clear = address->scheme == SCHEME_VSOCK ? insecure : address->scheme != SCHEME_TLS};
+    if (address->scheme == SCHEME_UNIX)
+        return open_unix(listener);
+    struct problem problem;
+    if (open_network(listener, insecure, &problem))
+        return true;
+    log_error("cannot listen on %s: %s", address->text, problem.text);
+    return false;
 }
 
 void listener_close(struct listener *listener)
 {
     struct stat facts;
-    if (lstat(listener->place.sun_path, &facts) == 0 && facts.st_ino == listener->inode)
-        unlink(listener->place.sun_path);
+    const char *path = listener->address.place.sun_path;
+    if (*path && lstat(path, &facts) == 0 && facts.st_ino == listener->inode)
+        unlink(path);
     close(listener->socket);
 }

@@ -1,16 +1,19 @@
-// A listening socket and its file.
+// A listening socket and any file that it has.
 #pragma once
 #include <stdbool.h>
 #include <sys/types.h>
-#include <sys/un.h>
+
+#include "wire/address.h"
 
 struct listener {
     int socket;
-    struct sockaddr_un place;
-    ino_t inode; // of the file, so that a successor's is not removed
+    struct address address; // with the port that it has
+    bool takes_clear;       // connections without TLS
+    ino_t inode;            // of the file, so that a successor's is not removed
 };
 
-// Only the owner may connect. Replaces the file that a dead server left. Logs any failure.
-bool listener_open(struct listener *listener, const struct sockaddr_un *place);
+// Only the owner may connect to a Unix socket, which replaces the file that a dead server left.
+// `insecure` allows clear connections from other machines and VMs. Logs any failure.
+bool listener_open(struct listener *listener, const struct address *address, bool insecure);
 
 void listener_close(struct listener *listener);

@@ -2,26 +2,36 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "access/crowd.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "manager/gateways.h"
+#include "manager/roster.h"
 
-#define HELLO_TIMEOUT_S 10
 #define ACCEPT_PAUSE_NS (100 * NS_PER_MS)
 
 struct guest {
     int socket;
+    const struct listener *listener;
+    struct peer peer;
     int64_t deadline;
     size_t received;
-    struct hello hello;
+    union {
+        struct preamble preamble;
+        struct hello hello;
+        struct preface preface;
+    };
 };
 
 static struct guest *guests[LOBBY_SEATS]; // the oldest first
 static size_t guest_count;
-static void (*admit_guest)(int socket, const struct hello *hello);
+static void (*admit_guest)(int socket, const struct hello *hello, const struct origin *origin);
+static int64_t timeout_ns;
 static int spare_descriptor = -1; // given up to tell a client that there are no others
 static int64_t paused_until;
 
@@ -31,8 +41,9 @@ static void keep_spare(void)
         spare_descriptor = open("/dev/null", O_RDONLY | O_CLOEXEC);
 }
 
-void lobby_open(void (*admit)(int socket, const struct hello *hello))
+void lobby_open(void (*admit)(int socket, const struct hello *hello, const struct origin *origin))
 {
+    timeout_ns = greeting_timeout_ns();
     admit_guest = admit;
     keep_spare();
 }
@@ -52,12 +63,35 @@ void lobby_close(void)
         dismiss(guest_count - 1);
 }
 
+static bool stream_version_is_ours(const struct guest *guest)
+{
+    uint32_t version = guest->preamble.version;
+    if (version == STREAM_VERSION)
+        return true;
+    log_warn("refused %s: it speaks stream version %u; this server speaks version %u",
+             guest->peer.text, version, STREAM_VERSION);
+    stream_refuse(guest->socket, OUTCOME_FINAL,
+                  "the server speaks stream version %u and the client version %u; use the same "
+                  "release of culvert on both sides",
+                  STREAM_VERSION, version);
+    return false;
+}
+
 static bool preamble_is_ours(const struct guest *guest)
 {
-    const struct preamble *preamble = &guest->hello.preamble;
+    const struct preamble *preamble = &guest->preamble;
+    if (preamble->magic == STREAM_MAGIC)
+        return stream_version_is_ours(guest);
     if (preamble->magic != PROTOCOL_MAGIC) {
         log_info("refused a connection that is not from a culvert client");
         greeting_refuse(guest->socket, "this is a culvert server; use culvert's client library");
+        return false;
+    }
+    if (guest->listener->address.scheme != SCHEME_UNIX) {
+        log_warn("refused %s: it took %s for a Unix socket", guest->peer.text,
+                 guest->listener->address.text);
+        greeting_refuse(guest->socket, "the socket leads to a network port; name that port, with "
+                                       "its scheme, or forward the server's Unix socket");
         return false;
     }
     if (preamble->version != PROTOCOL_VERSION) {
@@ -72,25 +106,63 @@ static bool preamble_is_ours(const struct guest *guest)
     return true;
 }
 
-// Returns whether more of the hello is to come.
-static bool hear(struct guest *guest)
+static void take_hello(const struct guest *guest)
 {
-    ssize_t got = recv(guest->socket, (char *)&guest->hello + guest->received,
-                       sizeof guest->hello - guest->received, MSG_DONTWAIT);
-    if (got <= 0)
-        return got < 0 && (errno == EAGAIN || errno == EINTR);
-    guest->received += (size_t)got;
-    if (guest->received >= sizeof(struct preamble) && !preamble_is_ours(guest))
-        return false;
-    if (guest->received < sizeof guest->hello)
-        return true;
-    if (hello_is_valid(&guest->hello)) {
-        admit_guest(guest->socket, &guest->hello);
-    } else {
+    if (!hello_is_valid(&guest->hello)) {
         log_warn("refused a client whose hello is malformed");
         greeting_refuse(guest->socket, "the client's hello is malformed; use the same release of "
                                        "culvert on both sides");
+        return;
     }
+    struct origin origin = {.pid = peer_process(guest->socket), .uid = guest->peer.user};
+    snprintf(origin.tenant, sizeof origin.tenant, LOCAL_TENANT_FORMAT, origin.uid);
+    admit_guest(guest->socket, &guest->hello, &origin);
+}
+
+static void take_preface(const struct guest *guest)
+{
+    uint32_t flags = guest->preface.flags;
+    if (flags & ~(uint32_t)(PREFACE_TLS | PREFACE_JOINS)) {
+        log_warn("refused %s: its preface is malformed", guest->peer.text);
+        stream_refuse(guest->socket, OUTCOME_FINAL,
+                      "the client's preface is malformed; use the same release of culvert on both "
+                      "sides");
+    } else if (!(flags & PREFACE_TLS) && !guest->listener->takes_clear) {
+        log_warn("refused %s: it came to %s without TLS", guest->peer.text,
+                 guest->listener->address.text);
+        stream_refuse(guest->socket, OUTCOME_FINAL, "it takes only TLS there; %s",
+                      guest->listener->address.scheme == SCHEME_TLS
+                          ? "write the address as tls://HOST:PORT"
+                          : "leave out --insecure and CULVERT_INSECURE");
+    } else {
+        gateways_route(guest->socket, &guest->preface, &guest->peer);
+    }
+}
+
+// What follows a preface is the gateway's to read.
+static size_t bytes_expected(const struct guest *guest)
+{
+    if (guest->received < sizeof guest->preamble)
+        return sizeof guest->preamble;
+    return guest->preamble.magic == STREAM_MAGIC ? sizeof guest->preface : sizeof guest->hello;
+}
+
+// Returns whether more is to come.
+static bool hear(struct guest *guest)
+{
+    while (guest->received < bytes_expected(guest)) {
+        ssize_t got = recv(guest->socket, (char *)&guest->hello + guest->received,
+                           bytes_expected(guest) - guest->received, MSG_DONTWAIT);
+        if (got <= 0)
+            return got < 0 && (errno == EAGAIN || errno == EINTR);
+        guest->received += (size_t)got;
+        if (guest->received == sizeof guest->preamble && !preamble_is_ours(guest))
+            return false;
+    }
+    if (guest->preamble.magic == STREAM_MAGIC)
+        take_preface(guest);
+    else
+        take_hello(guest);
     return false;
 }
 
@@ -113,8 +185,9 @@ void lobby_serve(const struct watch *watch)
         struct guest *guest = guests[seat];
         bool stays = !watch_fired(watch, guest->socket) || hear(guest);
         if (stays && now >= guest->deadline) {
-            greeting_refuse(guest->socket, "no hello came within %d seconds; try again",
-                            HELLO_TIMEOUT_S);
+            double seconds = (double)timeout_ns / NS_PER_S;
+            log_warn("refused %s: it was silent for %g s", guest->peer.text, seconds);
+            greeting_refuse(guest->socket, "no hello came within %g s; try again", seconds);
             stays = false;
         }
         if (stays)
@@ -124,7 +197,18 @@ void lobby_serve(const struct watch *watch)
     }
 }
 
-static void seat_guest(int socket)
+// A real client speaks at once, so one that has waited long is the least loss.
+static void make_room(void)
+{
+    uint64_t sources[LOBBY_SEATS];
+    for (size_t i = 0; i < guest_count; i++)
+        sources[i] = guests[i]->peer.source;
+    size_t seat = crowd_pick(sources, guest_count);
+    greeting_refuse(guests[seat]->socket, "too many connections are waiting; try again");
+    dismiss(seat);
+}
+
+static void seat_guest(int socket, const struct listener *listener)
 {
     struct guest *guest = calloc(1, sizeof *guest);
     if (!guest) {
@@ -132,13 +216,12 @@ static void seat_guest(int socket)
         close(socket);
         return;
     }
-    // A real client sends its hello at once, so the one that has waited longest is the least loss.
-    if (guest_count == LOBBY_SEATS) {
-        greeting_refuse(guests[0]->socket, "too many connections are waiting; try again");
-        dismiss(0);
-    }
+    if (guest_count == LOBBY_SEATS)
+        make_room();
     guest->socket = socket;
-    guest->deadline = clock_ns() + HELLO_TIMEOUT_S * NS_PER_S;
+    guest->listener = listener;
+    guest->peer = peer_of(socket);
+    guest->deadline = clock_ns() + timeout_ns;
     guests[guest_count++] = guest;
 }
 
@@ -158,17 +241,17 @@ static bool refuse_with_spare(int listening_socket)
     return socket >= 0;
 }
 
-void lobby_accept(int listening_socket)
+void lobby_accept(const struct listener *listener)
 {
     keep_spare();
-    int socket = accept4(listening_socket, NULL, NULL, SOCK_CLOEXEC);
+    int socket = accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC);
     if (socket >= 0) {
-        seat_guest(socket);
+        seat_guest(socket, listener);
         return;
     }
     if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)
         return;
-    if ((errno == EMFILE || errno == ENFILE) && refuse_with_spare(listening_socket))
+    if ((errno == EMFILE || errno == ENFILE) && refuse_with_spare(listener->socket))
         return;
     // The connection stays queued, so watching the socket again at once would spin.
     log_once(LOG_WARN, "cannot accept clients for now: %s", strerror(errno));

@@ -7,11 +7,13 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "manager/gateways.h"
 #include "manager/lobby.h"
 #include "manager/users.h"
 #include "manager/warm.h"
 
-_Static_assert(LISTENER_LIMIT + LOBBY_SEATS + WARM_LIMIT + 8 <= WATCH_LIMIT, "one wait covers all");
+_Static_assert(LISTENER_LIMIT + LOBBY_SEATS + ARRIVAL_LIMIT + WARM_LIMIT + 8 <= WATCH_LIMIT,
+               "one wait covers all");
 
 static sigset_t held_signals;
 
@@ -30,9 +32,9 @@ void manager_hold_signals(void)
     signal(SIGXFSZ, SIG_IGN);
 }
 
-static void admit(int socket, const struct hello *hello)
+static void admit(int socket, const struct hello *hello, const struct origin *origin)
 {
-    if (hello->service == SERVICE_CUDA && warm_assign(socket, hello))
+    if (hello->service == SERVICE_CUDA && warm_assign(socket, hello, origin))
         return;
     struct idle_worker worker;
     char problem[512];
@@ -41,7 +43,7 @@ static void admit(int socket, const struct hello *hello)
         greeting_refuse(socket, "%s", problem);
         return;
     }
-    if (!worker_assign(worker, socket, hello))
+    if (!worker_assign(worker, socket, hello, origin))
         greeting_refuse(socket, "its worker ended as it started; see the server's log");
     close(worker.channel);
 }
@@ -79,6 +81,7 @@ static bool serve(const struct manager_options *options, int signals)
         for (size_t i = 0; lobby_is_accepting() && i < options->listener_count; i++)
             watch_descriptor(&watch, options->listeners[i].socket);
         lobby_watch(&watch);
+        gateways_watch(&watch);
         warm_watch(&watch);
         users_watch(&watch);
         if (!wait_for(&watch))
@@ -87,11 +90,12 @@ static bool serve(const struct manager_options *options, int signals)
         if (watch_fired(&watch, signals) && take_signals(signals))
             break;
         warm_serve(&watch);
+        gateways_serve(&watch);
         lobby_serve(&watch);
         users_serve(&watch);
         for (size_t i = 0; i < options->listener_count; i++)
             if (watch_fired(&watch, options->listeners[i].socket))
-                lobby_accept(options->listeners[i].socket);
+                lobby_accept(&options->listeners[i]);
     }
     return true;
 }
@@ -104,14 +108,16 @@ bool manager_run(struct manager_options *options)
         log_error("the server cannot receive signals: %s; raise `ulimit -n`", strerror(errno));
     } else if (workers_open(&options->backend)) {
         lobby_open(admit);
+        gateways_open(&options->terms, admit);
         warm_open(options->warm_workers);
         if (options->private_to)
-            users_open(options->private_to, options->listeners[0].place.sun_path);
+            users_open(options->private_to, options->listeners[0].address.place.sun_path);
         served = serve(options, signals);
     }
     for (size_t i = 0; i < options->listener_count; i++)
         listener_close(&options->listeners[i]);
     lobby_close();
+    gateways_close();
     warm_close();
     workers_close();
     return served;

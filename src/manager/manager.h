@@ -10,6 +10,7 @@ struct manager_options {
     struct listener listeners[LISTENER_LIMIT];
     size_t listener_count;
     struct backend backend;
+    struct session_terms terms;
     unsigned warm_workers;
     pid_t private_to; // if not 0, the manager ends once this program and its descendants have
 };

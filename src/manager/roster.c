@@ -20,7 +20,7 @@ void roster_write(int roster, size_t slot, struct roster_entry entry)
                  strerror(errno));
 }
 
-bool roster_find(int roster, pid_t worker, pid_t *client)
+bool roster_find(int roster, pid_t worker, struct roster_entry *entry)
 {
     struct roster_entry entries[512];
     ssize_t got;
@@ -28,7 +28,7 @@ bool roster_find(int roster, pid_t worker, pid_t *client)
          at += got) {
         for (size_t i = 0; i < (size_t)got / sizeof entries[0]; i++) {
             if (entries[i].worker == worker) {
-                *client = entries[i].client;
+                *entry = entries[i];
                 return true;
             }
         }

@@ -1,16 +1,19 @@
-// Which client each CUDA worker serves. The manager keeps this in a file, and NVML workers read it
-// to show a client's process where the driver names its worker.
+// Which client each worker serves. The manager keeps this in a file, and NVML workers read it to
+// show a client's process where the driver names its worker.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 #define WORKER_ROSTER_FD 4 // where an NVML worker finds the file
 
-// Ids are those of the manager's pid namespace; a client outside it has 0.
+// Ids are those of the manager's pid namespace; a client outside it has 0. But a remote client has
+// the id that it sees itself, which means something only to clients of the same realm.
 struct roster_entry {
     pid_t worker; // 0 in an empty slot
     pid_t client;
+    uint64_t realm; // stands for a tenant and a pid namespace elsewhere; 0 for a local client
 };
 
 // Returns -1 with errno set on failure.
@@ -19,7 +22,7 @@ int roster_create(void);
 void roster_write(int roster, size_t slot, struct roster_entry entry);
 
 // False if the process is not a worker with a client.
-bool roster_find(int roster, pid_t worker, pid_t *client);
+bool roster_find(int roster, pid_t worker, struct roster_entry *entry);
 
 // The process that connected, or 0 if it is outside this pid namespace.
 pid_t peer_process(int socket);

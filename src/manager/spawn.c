@@ -18,7 +18,7 @@
 #define WORKER_STACK_BYTES (8 * MIB)
 #define QUERY_PERSONALITY 0xffffffffUL
 
-void spawn_prepare(void)
+void spawn_prepare(bool for_upstream)
 {
     // A worker steers its mappings into a window, which needs the top-down layout. An unlimited
     // stack or the compatible personality would select the bottom-up one.
@@ -39,6 +39,10 @@ void spawn_prepare(void)
     unsetenv(settings[SETTING_SERVER].name);
     unsetenv(settings[SETTING_STATS].name);
     unsetenv(settings[SETTING_TRACE].name);
+    if (!for_upstream) {
+        unsetenv(settings[SETTING_TOKEN].name);
+        unsetenv(settings[SETTING_TOKEN_FILE].name);
+    }
 }
 
 // In its own session, a worker is ended by the manager and never by the terminal.

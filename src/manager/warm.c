@@ -137,10 +137,10 @@ static void postpone_refill(void)
         quiet_at = now + QUIET_NS;
 }
 
-static bool take(int socket, const struct hello *hello)
+static bool take(int socket, const struct hello *hello, const struct origin *origin)
 {
     while (ready_count) {
-        bool assigned = worker_assign(ready[0], socket, hello);
+        bool assigned = worker_assign(ready[0], socket, hello, origin);
         forget_ready(0);
         if (assigned)
             return true;
@@ -149,13 +149,13 @@ static bool take(int socket, const struct hello *hello)
     // channel until it has sent its byte.
     if (starting.channel < 0 || starting_is_taken || !last_start_worked)
         return false;
-    starting_is_taken = worker_assign(starting, socket, hello);
+    starting_is_taken = worker_assign(starting, socket, hello, origin);
     return starting_is_taken;
 }
 
-bool warm_assign(int socket, const struct hello *hello)
+bool warm_assign(int socket, const struct hello *hello, const struct origin *origin)
 {
-    bool taken = hello_is_default(hello) && take(socket, hello);
+    bool taken = hello_is_default(hello) && take(socket, hello, origin);
     if (taken)
         back_off = 0;
     if (ready_count < wanted)

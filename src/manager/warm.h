@@ -13,4 +13,4 @@ void warm_serve(const struct watch *watch);
 
 // Call for every CUDA client, since even one that gets a cold worker delays the refill.
 // Returns whether a warm worker took the client.
-bool warm_assign(int socket, const struct hello *hello);
+bool warm_assign(int socket, const struct hello *hello, const struct origin *origin);

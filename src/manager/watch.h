@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 
-#define WATCH_LIMIT 512
+#define WATCH_LIMIT 1024
 
 struct watch {
     struct pollfd entries[WATCH_LIMIT];

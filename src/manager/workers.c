@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
+#include <openssl/sha.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,14 +15,18 @@
 #include "manager/install.h"
 #include "manager/roster.h"
 #include "manager/spawn.h"
+#include "wire/launch.h"
 #include "wire/socket.h"
 
 #define GRACE_NS (2 * NS_PER_S)
+#define CLIENT_NAME_BYTES 200
 
 struct worker {
     pid_t pid; // 0 in an empty slot
-    pid_t client;
+    struct origin origin;
     bool assigned;
+    bool is_far_gateway;
+    bool was_killed;
 };
 
 static struct worker *slots; // a worker has the same slot in the roster
@@ -32,13 +38,15 @@ static bool closing;
 static struct backend libraries;
 static char cuda_program[PATH_MAX];
 static char nvml_program[PATH_MAX];
+static char gateway_program[PATH_MAX];
 
 bool workers_open(const struct backend *backend)
 {
     libraries = *backend;
-    if (!install_path(CUDA_WORKER, cuda_program) || !install_path(NVML_WORKER, nvml_program))
+    if (!install_path(CUDA_WORKER, cuda_program) || !install_path(NVML_WORKER, nvml_program) ||
+        !install_path(GATEWAY_PROGRAM, gateway_program))
         return false;
-    spawn_prepare();
+    spawn_prepare(*backend->upstream.text);
     // Above the numbers that a worker's files are moved to, so that no move overwrites it.
     int file = roster_create();
     roster = file < 0 ? -1 : fcntl(file, F_DUPFD_CLOEXEC, WORKER_ROSTER_FD + 1);
@@ -84,52 +92,113 @@ static const char *remedy_for(int error)
     }
 }
 
+static struct worker *start(const char *const *arguments, int shared_roster,
+                            struct idle_worker *worker, char *problem, size_t capacity)
+{
+    struct worker *slot = empty_slot();
+    worker->pid = slot ? spawn_worker(arguments, shared_roster, &worker->channel) : -1;
+    if (worker->pid < 0) {
+        snprintf(problem, capacity, "the server cannot start %.300s: %s; %s", arguments[0],
+                 strerror(errno), remedy_for(errno));
+        return NULL;
+    }
+    *slot = (struct worker){.pid = worker->pid};
+    alive++;
+    return slot;
+}
+
 bool worker_start(enum service service, bool warm, struct idle_worker *worker, char *problem,
                   size_t capacity)
 {
-    bool cuda = service == SERVICE_CUDA;
+    const char *for_upstream[] = {gateway_program, "near", libraries.upstream.text, NULL};
     const char *for_cuda[] = {cuda_program, "--driver", libraries.driver, warm ? "--warm" : NULL,
                               NULL};
     const char *for_nvml[] = {nvml_program, "--driver",     libraries.driver,
                               "--nvml",     libraries.nvml, NULL};
-    const char *const *arguments = cuda ? for_cuda : for_nvml;
-    struct worker *slot = empty_slot();
-    worker->pid = slot ? spawn_worker(arguments, cuda ? -1 : roster, &worker->channel) : -1;
-    if (worker->pid < 0) {
-        snprintf(problem, capacity, "the server cannot start %.300s: %s; %s", arguments[0],
-                 strerror(errno), remedy_for(errno));
-        return false;
-    }
-    *slot = (struct worker){.pid = worker->pid};
-    alive++;
-    return true;
+    if (*libraries.upstream.text)
+        return start(for_upstream, -1, worker, problem, capacity);
+    if (service == SERVICE_CUDA)
+        return start(for_cuda, -1, worker, problem, capacity);
+    return start(for_nvml, roster, worker, problem, capacity);
 }
 
-bool worker_assign(struct idle_worker worker, int socket, const struct hello *hello)
+bool gateway_start(struct idle_worker *gateway, char *problem, size_t capacity)
+{
+    const char *arguments[] = {gateway_program, "far", NULL};
+    struct worker *slot = start(arguments, -1, gateway, problem, capacity);
+    if (slot)
+        slot->is_far_gateway = true;
+    return slot;
+}
+
+void worker_note_origin(pid_t pid, const struct origin *origin)
+{
+    struct worker *slot = slot_of(pid);
+    if (slot) {
+        slot->origin = *origin;
+        slot->assigned = true;
+    }
+}
+
+void worker_kill(pid_t pid)
+{
+    struct worker *slot = slot_of(pid);
+    if (slot) {
+        slot->was_killed = true;
+        kill(pid, SIGKILL);
+    }
+}
+
+static void name_client(const struct origin *origin, char name[CLIENT_NAME_BYTES])
+{
+    if (*origin->address)
+        snprintf(name, CLIENT_NAME_BYTES, "process %d of %s at %s%s%s", origin->pid, origin->tenant,
+                 origin->address, *origin->token_id ? " with token " : "", origin->token_id);
+    else
+        snprintf(name, CLIENT_NAME_BYTES, "process %d", origin->pid);
+}
+
+// A client chooses its `machine`, so a weak hash would let it aim at another tenant's realm.
+static uint64_t realm_of(const struct origin *origin)
+{
+    if (!*origin->address)
+        return 0;
+    char name[TENANT_BYTES + 32];
+    uint64_t digest[DIGEST_BYTES / sizeof(uint64_t)] = {0};
+    snprintf(name, sizeof name, "%s %" PRIu64, origin->tenant, origin->machine);
+    SHA256((const uint8_t *)name, strlen(name), (uint8_t *)digest);
+    return digest[0] | 1;
+}
+
+bool worker_assign(struct idle_worker worker, int socket, const struct hello *hello,
+                   const struct origin *origin)
 {
     struct worker *slot = slot_of(worker.pid);
     if (!slot)
         return false;
-    pid_t client = peer_process(socket);
-    if (hello->service == SERVICE_CUDA)
-        roster_write(roster, (size_t)(slot - slots), (struct roster_entry){worker.pid, client});
+    roster_write(roster, (size_t)(slot - slots),
+                 (struct roster_entry){worker.pid, origin->pid, realm_of(origin)});
     if (!socket_send(worker.channel, hello, sizeof *hello, socket))
         return false;
-    slot->client = client;
-    slot->assigned = true;
-    log_info("worker %d serves %s to process %d", worker.pid,
+    worker_note_origin(worker.pid, origin);
+    char client[CLIENT_NAME_BYTES];
+    name_client(origin, client);
+    log_info("worker %d serves %s to %s", worker.pid,
              hello->service == SERVICE_CUDA ? "CUDA" : "NVML", client);
     return true;
 }
 
 static void log_end(const struct worker *worker, int status)
 {
-    char who[64];
+    const char *kind = worker->is_far_gateway ? "gateway" : "worker";
+    char client[CLIENT_NAME_BYTES];
+    char who[CLIENT_NAME_BYTES + 32];
+    name_client(&worker->origin, client);
     if (worker->assigned)
-        snprintf(who, sizeof who, "worker %d of process %d", worker->pid, worker->client);
+        snprintf(who, sizeof who, "%s %d of %s", kind, worker->pid, client);
     else
-        snprintf(who, sizeof who, "idle worker %d", worker->pid);
-    if (status == 0 || closing)
+        snprintf(who, sizeof who, "idle %s %d", kind, worker->pid);
+    if (status == 0 || closing || worker->was_killed)
         log_info("%s ended", who);
     else if (WIFSIGNALED(status))
         log_warn("%s was killed by signal %d (%s)", who, WTERMSIG(status),
@@ -152,10 +221,11 @@ void workers_reap(void)
     }
 }
 
+// A far gateway ends with its worker, and needs the time to tell its client.
 static void end_all(int signal_number)
 {
     for (size_t i = 0; i < slot_count; i++)
-        if (slots[i].pid)
+        if (slots[i].pid && (!slots[i].is_far_gateway || signal_number == SIGKILL))
             kill(slots[i].pid, signal_number);
     sigset_t child_ended;
     sigemptyset(&child_ended);

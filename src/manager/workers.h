@@ -1,14 +1,15 @@
-// The worker processes that are alive, and the client that each serves.
+// The workers and gateways that are alive, and the client that each serves.
 #pragma once
 #include <limits.h>
 #include <sys/types.h>
 
-#include "wire/greeting.h"
+#include "access/handover.h"
 
 // What the workers load in place of culvert's libraries: paths or sonames.
 struct backend {
     char driver[PATH_MAX];
     char nvml[PATH_MAX];
+    struct address upstream; // if it has a text, near gateways to it take the workers' place
 };
 
 // A worker that has no client yet.
@@ -27,8 +28,17 @@ void workers_close(void);
 bool worker_start(enum service service, bool warm, struct idle_worker *worker, char *problem,
                   size_t capacity);
 
+bool gateway_start(struct idle_worker *gateway, char *problem, size_t capacity); // a far one
+
+// For a far gateway: records its client.
+void worker_note_origin(pid_t pid, const struct origin *origin);
+
+// The caller has logged why.
+void worker_kill(pid_t pid);
+
 // Passes the client on. False if the worker has died. The caller closes both sockets.
-bool worker_assign(struct idle_worker worker, int socket, const struct hello *hello);
+bool worker_assign(struct idle_worker worker, int socket, const struct hello *hello,
+                   const struct origin *origin);
 
 // Collects those that have ended, and logs an end that was not normal.
 void workers_reap(void);

@@ -3,11 +3,18 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+#include "base/config.h"
+#include "base/log.h"
 #include "base/settings.h"
+#include "wire/address.h"
+#include "wire/launch.h"
 #include "wire/layout.h"
+#include "wire/shared_file.h"
 #include "wire/socket.h"
 
 #define WELCOME_TIMEOUT_S 30
@@ -83,56 +90,108 @@ static void set_receive_timeout(int socket, int seconds)
     setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
 }
 
-static bool exchange(int socket, struct hello *hello, int *attached, char *cause, size_t capacity)
+int64_t greeting_timeout_ns(void)
+{
+    return setting_duration(SETTING_CONNECT_TIMEOUT, 100 * NS_PER_MS, 300 * NS_PER_S,
+                            10 * NS_PER_S);
+}
+
+static bool hear_welcome(int socket, int timeout_s, int *attached, struct problem *cause)
 {
     struct welcome welcome;
-    hello->preamble = own_preamble;
-    set_receive_timeout(socket, WELCOME_TIMEOUT_S);
-    socket_send(socket, hello, sizeof *hello, -1); // a refusal may be waiting even if this fails
+    set_receive_timeout(socket, timeout_s);
     if (!socket_receive(socket, &welcome, sizeof welcome, attached))
-        snprintf(cause, capacity, "%s; see the server's log",
-                 errno == EAGAIN ? "it did not answer in time" : "it closed the connection");
-    else if (welcome.preamble.magic != PROTOCOL_MAGIC)
-        snprintf(cause, capacity, "it is not a culvert server; check the address");
-    else if (welcome.preamble.version != PROTOCOL_VERSION)
-        snprintf(cause, capacity,
-                 "it speaks protocol version %u and this client speaks version %u; use the same "
-                 "release of culvert on both sides",
-                 welcome.preamble.version, PROTOCOL_VERSION);
-    else if (welcome.refusal[0])
-        snprintf(cause, capacity, "%.*s", (int)sizeof welcome.refusal, welcome.refusal);
-    else {
-        set_receive_timeout(socket, 0);
-        return true;
+        return problem_set(cause, "%s; see the server's log",
+                           errno == EAGAIN ? "it did not answer in time"
+                                           : "it closed the connection");
+    if (welcome.preamble.magic != PROTOCOL_MAGIC)
+        return problem_set(cause, "it is not a culvert server; check the address");
+    if (welcome.preamble.version != PROTOCOL_VERSION)
+        return problem_set(cause,
+                           "it speaks protocol version %u and this client speaks version %u; use "
+                           "the same release of culvert on both sides",
+                           welcome.preamble.version, PROTOCOL_VERSION);
+    if (welcome.refusal[0])
+        return problem_set(cause, "%.*s", (int)sizeof welcome.refusal, welcome.refusal);
+    set_receive_timeout(socket, 0);
+    return true;
+}
+
+static int hang_up(int socket, int *attached)
+{
+    close(socket);
+    if (*attached >= 0)
+        close(*attached);
+    *attached = -1;
+    return -1;
+}
+
+static int greet_server(const struct address *address, const struct hello *hello, int *attached,
+                        struct problem *cause)
+{
+    int socket = socket_connect(&address->place);
+    if (socket < 0) {
+        problem_set(cause, "%s; %s", strerror(errno),
+                    errno == EACCES ? "ask for write permission on the socket"
+                                    : "start one with `culvert serve`");
+        return -1;
     }
-    return false;
+    socket_send(socket, hello, sizeof *hello, -1); // a refusal may be waiting even if this fails
+    return hear_welcome(socket, WELCOME_TIMEOUT_S, attached, cause) ? socket
+                                                                    : hang_up(socket, attached);
+}
+
+static int greet_gateway(const struct address *address, const struct hello *hello, int *attached,
+                         struct problem *cause)
+{
+    int socket = launch_gateway(address->text, hello, cause);
+    if (socket < 0)
+        return -1;
+    int timeout_s = WELCOME_TIMEOUT_S + (int)(greeting_timeout_ns() / NS_PER_S);
+    return hear_welcome(socket, timeout_s, attached, cause) ? socket : hang_up(socket, attached);
+}
+
+static bool can_be_shared(int file)
+{
+    void *memory = shared_file_map(file, 0, 1);
+    if (memory)
+        munmap(memory, 1);
+    return memory;
+}
+
+static int greet(const struct address *address, const struct hello *hello, int *attached,
+                 struct problem *cause)
+{
+    if (address->scheme == SCHEME_UNIX) {
+        int socket = greet_server(address, hello, attached, cause);
+        if (socket < 0 || can_be_shared(*attached))
+            return socket;
+        log_info("%s cannot share memory, so a gateway carries the calls", address->text);
+        hang_up(socket, attached);
+    }
+    return greet_gateway(address, hello, attached, cause);
 }
 
 int greeting_connect(struct hello *hello, int *attached, char *problem, size_t capacity)
 {
-    char address[512];
-    char cause[600];
-    struct sockaddr_un place;
+    char text[512];
+    struct problem cause;
+    struct address address;
     *attached = -1;
-    if (!setting_text(SETTING_SERVER, address, sizeof address)) {
+    hello->preamble = own_preamble;
+    if (!config_server(text, sizeof text, &cause)) {
+        snprintf(problem, capacity, "%s", cause.text);
+        return -1;
+    }
+    if (!*text) {
         snprintf(problem, capacity,
                  "no server is named: set CULVERT_SERVER, or start the program with `culvert run`");
         return -1;
     }
-    const char *flaw = address_parse(address, &place);
-    int socket = flaw ? -1 : socket_connect(&place);
-    if (flaw)
-        snprintf(cause, sizeof cause, "%s", flaw);
-    else if (socket < 0)
-        snprintf(cause, sizeof cause, "%s; %s", strerror(errno),
-                 errno == EACCES ? "ask for write permission on the socket"
-                                 : "start one with `culvert serve`");
-    else if (exchange(socket, hello, attached, cause, sizeof cause))
-        return socket;
-    snprintf(problem, capacity, "cannot use the server at %s: %s", address, cause);
-    if (socket >= 0)
-        close(socket);
-    if (*attached >= 0)
-        close(*attached);
-    return -1;
+    const char *flaw = address_parse(text, TO_CONNECT, &address);
+    int socket = flaw ? -1 : greet(&address, hello, attached, &cause);
+    if (socket < 0)
+        snprintf(problem, capacity, "cannot use the server at %s: %s", without_secret(text),
+                 flaw ? flaw : cause.text);
+    return socket;
 }

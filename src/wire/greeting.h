@@ -44,9 +44,13 @@ struct welcome {
     char refusal[504]; // the cause and the remedy; empty if the client is admitted
 };
 
-// Connects to CULVERT_SERVER and exchanges greetings. Returns the socket, with any file that came
-// with the welcome in `attached`; or -1, with one sentence in `problem`.
+// Connects to the server that CULVERT_SERVER or the config file names, and exchanges greetings. If
+// memory cannot be shared with it, a gateway is started and stands in for it. Returns the socket,
+// with any file that came with the welcome in `attached`; or -1, with one sentence in `problem`.
 int greeting_connect(struct hello *hello, int *attached, char *problem, size_t capacity);
+
+// How long either end of a new connection waits for the other to identify itself.
+int64_t greeting_timeout_ns(void);
 
 bool greeting_admit(int socket, int attached);
 __attribute__((format(printf, 2, 3))) void greeting_refuse(int socket, const char *format, ...);

@@ -3,31 +3,15 @@
 #include <errno.h>
 #include <poll.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define UNIX_SCHEME "unix:"
 #define CONNECT_TIMEOUT_US 900000
 
 union one_descriptor {
     struct cmsghdr header;
     char bytes[CMSG_SPACE(sizeof(int))];
 };
-
-const char *address_parse(const char *address, struct sockaddr_un *place)
-{
-    if (strncasecmp(address, UNIX_SCHEME, strlen(UNIX_SCHEME)) != 0)
-        return "the address has no known scheme; write it as unix:PATH";
-    const char *path = address + strlen(UNIX_SCHEME);
-    if (!*path)
-        return "the address has no path; write it as unix:PATH";
-    if (strlen(path) >= sizeof place->sun_path)
-        return "a socket's path can have at most 107 bytes; choose a shorter one";
-    *place = (struct sockaddr_un){.sun_family = AF_UNIX};
-    memcpy(place->sun_path, path, strlen(path));
-    return NULL;
-}
 
 int socket_connect(const struct sockaddr_un *place)
 {

@@ -4,9 +4,6 @@
 #include <stddef.h>
 #include <sys/un.h>
 
-// Reads "unix:PATH". Returns NULL, or what is wrong and how to mend it.
-const char *address_parse(const char *address, struct sockaddr_un *place);
-
 // Returns a socket that is closed on exec, or -1 with errno set. Gives up within a second.
 int socket_connect(const struct sockaddr_un *place);
 

@@ -1,4 +1,4 @@
-// Addresses, sockets and the greeting.
+// Sockets and the greeting.
 #include <errno.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -7,19 +7,6 @@
 #include "wire/greeting.h"
 #include "wire/layout.h"
 #include "wire/socket.h"
-
-TEST(an_address_is_a_unix_path_that_fits)
-{
-    struct sockaddr_un place;
-    char address[200] = "unix:";
-    EXPECT(!address_parse("UNIX:/a b", &place) && strcmp(place.sun_path, "/a b") == 0);
-    EXPECT(address_parse("", &place) && address_parse("/a", &place));
-    EXPECT(address_parse(address, &place));
-    memset(address + strlen(address), 'a', sizeof place.sun_path - 1);
-    EXPECT(!address_parse(address, &place) && strlen(place.sun_path) == sizeof place.sun_path - 1);
-    address[strlen(address)] = 'a';
-    EXPECT(address_parse(address, &place));
-}
 
 TEST(a_record_carries_its_descriptor_and_ends_with_the_peer)
 {

@@ -1,4 +1,4 @@
-#include "cli/descriptors.h"
+#include "base/descriptors.h"
 
 #include <dirent.h>
 #include <fcntl.h>

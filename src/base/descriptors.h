@@ -1,4 +1,4 @@
-// The open files that a server starts with.
+// The open files that a server or a gateway starts with.
 #pragma once
 
 // Points the descriptor at /dev/null.

@@ -1,0 +1,26 @@
+// Conduits under TLS 1.3. A process is either a client or a server, and sets that up once.
+#pragma once
+#include <openssl/types.h>
+
+#include "access/token.h"
+#include "base/problem.h"
+#include "link/conduit.h"
+
+// A client completes a handshake only with the holder of the key that has this fingerprint.
+bool tls_be_client(const uint8_t fingerprint[DIGEST_BYTES], struct problem *problem);
+bool tls_be_server(EVP_PKEY *key, struct problem *problem);
+
+// Takes over a non-blocking socket. A client sends its first message and reads nothing yet. NULL,
+// with the socket closed, if memory ran out.
+struct conduit *conduit_tls(int socket);
+
+enum handshake {
+    HANDSHAKE_DONE,
+    HANDSHAKE_WAITS,     // for the socket to be readable
+    HANDSHAKE_WRONG_KEY, // the client expected another
+    HANDSHAKE_CLOSED,
+    HANDSHAKE_FAILED // `reason` says why
+};
+
+// Takes the handshake as far as it can go now. The conduit is usable once that is done.
+enum handshake tls_handshake(struct conduit *conduit, const char **reason);

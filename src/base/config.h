@@ -1,0 +1,21 @@
+// The client's config file, whose lines are KEY = VALUE. Flags and the environment come before it.
+#pragma once
+#include <limits.h>
+#include <stddef.h>
+
+#include "base/problem.h"
+
+// A value that the file does not give is empty.
+struct config {
+    char path[PATH_MAX];
+    char server[512];
+    char token[256];
+    char token_file[PATH_MAX]; // absolute
+    char insecure[8];
+};
+
+// Having no file is no failure. A problem never quotes a value, which may be a secret.
+bool config_read(struct config *config, struct problem *problem);
+
+// CULVERT_SERVER, else the file's server, else "".
+bool config_server(char *address, size_t capacity, struct problem *problem);

@@ -1,0 +1,238 @@
+#include <errno.h>
+#include <openssl/evp.h>
+#include <openssl/rand.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "access/handover.h"
+#include "access/key.h"
+#include "access/tls.h"
+#include "base/log.h"
+#include "bridge/bridge.h"
+#include "gateway/doorman.h"
+#include "gateway/roles.h"
+#include "gateway/visitor.h"
+#include "wire/socket.h"
+
+#define REVOKED_LINGER_NS (5 * NS_PER_S)
+
+static struct handover handover;
+static struct origin origin;
+static uint8_t token_secret[SECRET_BYTES];
+static int door;
+
+static bool start_tls(int socket)
+{
+    struct problem problem = {"it has no state folder; start it with --state"};
+    const struct state *state = &handover.terms.state;
+    EVP_PKEY *key = *state->folder ? key_load(state, &problem) : NULL;
+    bool started = key && tls_be_server(key, &problem);
+    EVP_PKEY_free(key);
+    if (!started) {
+        log_warn("refused %s: %s", handover.peer.text, problem.text);
+        stream_refuse(socket, OUTCOME_FINAL, "it has no usable key for TLS; see the server's log");
+    }
+    return started;
+}
+
+static bool await_proof(struct visitor *visitor)
+{
+    enum hearing hearing;
+    while ((hearing = visitor_hear(visitor)) == HEARING_WAITS) {
+        int64_t left = visitor->deadline - clock_ns();
+        poll(&(struct pollfd){visitor->conduit->socket, POLLIN, 0}, 1,
+             left > 0 ? (int)(left / NS_PER_MS) + 1 : 0);
+    }
+    return hearing == HEARING_DONE;
+}
+
+enum standing {
+    TOKEN_VALID,
+    TOKEN_REVOKED,
+    TOKEN_UNKNOWN,
+    TOKEN_UNREADABLE
+};
+
+static enum standing look_up_token(struct token_record *record, struct problem *problem)
+{
+    struct token_store store;
+    if (!token_store_read(&handover.terms.state, &store, problem))
+        return TOKEN_UNREADABLE;
+    const struct token_record *found = token_store_find(&store, token_secret);
+    enum standing standing = !found ? TOKEN_UNKNOWN : *found->revoked ? TOKEN_REVOKED : TOKEN_VALID;
+    if (found)
+        *record = *found;
+    free(store.records);
+    return standing;
+}
+
+static bool refuse(struct visitor *visitor, const char *cause, const char *refusal)
+{
+    visitor_refuse(visitor, OUTCOME_FINAL, cause, refusal);
+    return false;
+}
+
+static bool check_token(struct visitor *visitor)
+{
+    static const uint8_t none[SECRET_BYTES];
+    memcpy(token_secret, visitor->proof.secret, sizeof token_secret);
+    if (memcmp(token_secret, none, sizeof none) == 0)
+        return refuse(visitor, "it has no token",
+                      "it needs a token; run `culvert token create NAME` at the server, and put "
+                      "the result in CULVERT_TOKEN");
+    struct token_record record;
+    struct problem problem;
+    enum standing standing = look_up_token(&record, &problem);
+    if (standing == TOKEN_UNREADABLE)
+        return refuse(visitor, problem.text, "it cannot read its tokens; see the server's log");
+    if (standing == TOKEN_UNKNOWN)
+        return refuse(visitor, "its token is unknown",
+                      "the token is unknown to it; get one from `culvert token create NAME` there");
+    token_record_id(&record, origin.token_id);
+    memcpy(origin.tenant, record.tenant, sizeof origin.tenant);
+    if (standing == TOKEN_VALID)
+        return true;
+    problem_set(&problem, "token %s of %s was revoked", origin.token_id, origin.tenant);
+    return refuse(visitor, problem.text, REVOKED_REFUSAL);
+}
+
+// The permissions of a Unix socket have already decided who may connect to it.
+static bool identify(struct visitor *visitor)
+{
+    if (handover.peer.user != UNKNOWN_USER && !(handover.preface.flags & PREFACE_TLS))
+        snprintf(origin.tenant, sizeof origin.tenant, LOCAL_TENANT_FORMAT, handover.peer.user);
+    else if (!check_token(visitor))
+        return false;
+    memcpy(origin.address, handover.peer.text, sizeof origin.address);
+    origin.pid = (pid_t)visitor->proof.pid;
+    origin.uid = visitor->proof.uid;
+    origin.machine = visitor->proof.machine;
+    return true;
+}
+
+// Starting afresh stops every thread, and closes the worker's socket and the connections.
+static _Noreturn void end_for_revocation(void)
+{
+    log_warn("ended the session of %s: token %s of %s was revoked", origin.address, origin.token_id,
+             origin.tenant);
+    sigset_t none;
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, NULL);
+    if (dup2(door, WORKER_MANAGER_FD) >= 0)
+        execl("/proc/self/exe", "culvert-gateway", REVOKED_ROLE, NULL);
+    _exit(EXIT_SUCCESS);
+}
+
+int be_revoked(void)
+{
+    int64_t deadline = clock_ns() + REVOKED_LINGER_NS;
+    for (int64_t left; (left = deadline - clock_ns()) > 0;) {
+        struct pollfd watch = {WORKER_MANAGER_FD, POLLIN, 0};
+        struct preface preface;
+        if (poll(&watch, 1, (int)(left / NS_PER_MS) + 1) > 0 && watch.revents != POLLIN)
+            return EXIT_FAILURE;
+        int socket = door_take(WORKER_MANAGER_FD, &preface);
+        if (socket >= 0) {
+            stream_refuse(socket, OUTCOME_FINAL, REVOKED_REFUSAL);
+            close(socket);
+        }
+    }
+    return EXIT_SUCCESS;
+}
+
+// A damaged file ends no session. Nor does one that an editor has moved aside for a moment.
+static void recheck_token(void)
+{
+    static struct stat seen;
+    static bool was_unknown;
+    if (!*origin.token_id)
+        return;
+    char path[PATH_MAX];
+    struct stat facts = {0};
+    state_path(&handover.terms.state, TOKEN_STORE_FILE, path);
+    if (stat(path, &facts) == 0 && facts.st_ino == seen.st_ino && facts.st_size == seen.st_size &&
+        memcmp(&facts.st_ctim, &seen.st_ctim, sizeof seen.st_ctim) == 0)
+        return;
+    struct token_record record;
+    struct problem problem;
+    enum standing standing = look_up_token(&record, &problem);
+    if (standing == TOKEN_REVOKED || (standing == TOKEN_UNKNOWN && was_unknown))
+        end_for_revocation();
+    was_unknown = standing == TOKEN_UNKNOWN;
+    if (standing == TOKEN_VALID)
+        seen = facts;
+}
+
+static int ask_for_worker(const struct hello *hello)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return -1;
+    bool asked = socket_send(WORKER_MANAGER_FD, hello, sizeof *hello, ends[1]);
+    close(ends[1]);
+    if (!asked)
+        close(ends[0]);
+    return asked ? ends[0] : -1;
+}
+
+static const char *make_cache_folder(void)
+{
+    static char path[PATH_MAX];
+    if (!*handover.terms.state.folder || !handover.terms.cache_bytes)
+        return NULL;
+    char name[sizeof "cache/" + TENANT_BYTES];
+    struct problem problem;
+    snprintf(name, sizeof name, "cache/%s", origin.tenant);
+    if (state_make_folder(&handover.terms.state, name, path, &problem))
+        return path;
+    log_warn("the modules of %s are not cached: %s", origin.tenant, problem.text);
+    return NULL;
+}
+
+static struct link *start_session(struct visitor *visitor)
+{
+    struct verdict verdict = {.grace_ns = handover.terms.grace_ns};
+    if (RAND_bytes(verdict.session, sizeof verdict.session) != 1 ||
+        RAND_priv_bytes(verdict.secret, sizeof verdict.secret) != 1 ||
+        (door = door_open(verdict.session)) < 0 ||
+        !socket_send(WORKER_MANAGER_FD, &origin, sizeof origin, -1)) {
+        visitor_refuse(visitor, OUTCOME_TRY_AGAIN, strerror(errno),
+                       "it cannot start a session; see the server's log");
+        return NULL;
+    }
+    if (!visitor_admit(visitor, verdict))
+        return NULL;
+    struct link_options options = {.grace_ns = verdict.grace_ns, .bulk_strands = bulk_strands()};
+    struct doorman_orders orders = {.door = door,
+                                    .link = link_start(visitor->conduit, &options),
+                                    .uses_tls = handover.preface.flags & PREFACE_TLS,
+                                    .every_second = recheck_token};
+    memcpy(orders.secret, verdict.secret, sizeof orders.secret);
+    if (orders.link && doorman_start(&orders))
+        return orders.link;
+    log_warn("cannot serve %s: no memory or threads are left; check `ulimit -u`", origin.address);
+    return NULL;
+}
+
+// A refusal is logged where it is made, so it is no abnormal end.
+int be_far(void)
+{
+    int socket;
+    struct visitor visitor;
+    if (!socket_receive(WORKER_MANAGER_FD, &handover, sizeof handover, &socket) || socket < 0 ||
+        ((handover.preface.flags & PREFACE_TLS) && !start_tls(socket)) ||
+        !visitor_open(&visitor, socket, &handover.preface))
+        return EXIT_SUCCESS;
+    visitor.peer = handover.peer;
+    struct link *link =
+        await_proof(&visitor) && identify(&visitor) ? start_session(&visitor) : NULL;
+    if (!link)
+        return EXIT_SUCCESS;
+    struct far_options options = {ask_for_worker, make_cache_folder(), handover.terms.cache_bytes};
+    int status = bridge_far(link, &options);
+    doorman_stop();
+    link_close(link);
+    return status;
+}

@@ -1,0 +1,15 @@
+// What this program can be. Each role returns an exit status.
+#pragma once
+#include <stdbool.h>
+
+// Stands in for a worker, on the client's machine. Detached, it was started by the client itself.
+int be_near(const char *server, bool detached);
+
+// Stands in for a client, on the server's machine.
+int be_far(void);
+
+// What a far gateway becomes when its token is revoked: it only tells the client so.
+#define REVOKED_ROLE "revoked"
+int be_revoked(void);
+
+unsigned bulk_strands(void);
