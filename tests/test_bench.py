@@ -1,14 +1,18 @@
-"""`culvert bench`, and the script that compares workloads."""
+"""`culvert bench`, and the scripts that compare workloads."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 from harness import ROOT
+from relay import Relay
+from tls_server import TlsServer
 
 QUICK = ["--rounds", "1", "--size", "2"]
 COMPARE = [sys.executable, ROOT / "bench/compare.py"]
+REMOTE = [sys.executable, ROOT / "bench/remote.py", "--serve-options=--sim", "--link-seconds=0.05"]
 
 # Prints 10, 20, 30... times FACTOR in successive runs, and notes their order.
 WORKLOAD = """
@@ -48,6 +52,21 @@ def test_failure_prints_no_figures(build, short_path):
     result = build.run(build.culvert, "bench", "--server", f"unix:{short_path}/none", *QUICK)
     assert (result.returncode, result.stdout) == (1, "")
     assert "culvert doctor" in result.stderr
+
+
+def test_copies_are_sized_for_a_slow_link(build, short_path):
+    with (
+        TlsServer(build, short_path) as server,
+        Relay(build, server.endpoint, "--rtt", 2, "--mbit", 200) as relay,
+    ):
+        settings = server.client_environment(relay.address)
+        result = build.run(build.culvert, "bench", "--json", "--rounds", 1, env=settings)
+    assert (result.returncode, result.stderr) == (0, "")
+    report = json.loads(result.stdout)
+    assert report["copy_bytes"] <= 4 << 20
+    assert report["metrics"]["copy_4_bytes_from_device"]["culvert"] >= 2000
+    for metric in report["metrics"].values():
+        assert metric["unit"] != "GB/s" or metric["culvert"] < 0.03  # nothing was compressed
 
 
 @pytest.fixture
@@ -107,3 +126,30 @@ def test_scaling_workload_runs_on_the_simulator(build, server, tmp_path):
     }
     assert metrics["resident_growth"] < 4
     assert {"worker_resident_growth", "launch_among_100", "copy_slowdown"} <= metrics.keys()
+
+
+def test_remote_runs_a_copied_build_through_each_delay(build, tmp_path):
+    copy, workload = tmp_path / "copy", tmp_path / "work"
+    for folder in "bin", "lib", "libexec", "bench":
+        shutil.copytree(build.root / folder, copy / folder, symlinks=True)
+    workload.write_text(f"""#!/bin/sh -e
+        [ -z "$CULVERT_SERVER" ] || {build.program("chain")} 1 1
+        echo metric step ${{STEP:-10}} ms
+    """)
+    workload.chmod(0o755)
+    options = ["--build", copy, "--rtt", "0,1", "--rounds", 1, "--client-prefix", "env STEP=12"]
+    result = build.run(*REMOTE, *options, workload)
+    assert (result.returncode, result.stderr) == (0, ""), result.stdout
+    heading, round_trips, _, _, step, added = (
+        row[44:].split() for row in result.stdout.splitlines()
+    )
+    assert heading == ["native", "loopback", "1ms"]
+    assert step == ["10", "12", "x1.20", "12", "x1.20"]
+    assert float(round_trips[2]) >= 1
+    assert float(added[2]) == pytest.approx(2 / float(round_trips[2]), abs=0.01)
+
+
+def test_remote_names_a_server_that_does_not_start(build, workload):
+    result = build.run(*REMOTE, "--build", build.root, "--serve-options=--nonsense", workload)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "did not start" in result.stderr and "--nonsense" in result.stderr

@@ -1,4 +1,4 @@
-add_executable(culvert bench.c child.c doctor.c doctor_host.c findings.c gpu.c
+add_executable(culvert bench.c child.c doctor.c doctor_host.c doctor_link.c findings.c gpu.c
                local_driver.c main.c measures.c options.c print.c private_server.c
                program_environment.c run.c serve.c target.c token.c)
 target_link_libraries(culvert PRIVATE manager ${CMAKE_DL_LIBS})

@@ -10,6 +10,8 @@
 
 #define ROUND_LIMIT 99
 #define COPY_LIMIT_MIB 16384
+#define USUAL_COPY_MIB 256
+#define LONGEST_USUAL_COPY_S 0.25
 #define ROUND_TIMEOUT_S 300
 #define SETTLE_US 300000 // for the last run's worker to give up its context
 
@@ -66,6 +68,26 @@ static bool run_round(const struct bench *bench, struct path *path, unsigned rou
     for (size_t i = 0; i < MEASURE_COUNT; i++)
         path->samples[i][round] = result.seconds[i];
     return !result.facts.problem[0];
+}
+
+// Any server may lie beyond a slow link, even one with a local address.
+static bool choose_copy_size(struct bench *bench)
+{
+    bench->copy_mib = USUAL_COPY_MIB;
+    if (bench->target.is_private)
+        return true;
+    struct link_measurement link = {.library = bench->through.library,
+                                    .copy_s = LONGEST_USUAL_COPY_S};
+    child_call(measure_link, &link, sizeof link, ROUND_TIMEOUT_S, link.facts.problem);
+    if (link.facts.problem[0]) {
+        log_error("the benchmark failed: %s; run `culvert doctor`", link.facts.problem);
+        return false;
+    }
+    double rate = link.upload_rate < link.download_rate ? link.upload_rate : link.download_rate;
+    while (bench->copy_mib > 1 && (double)(bench->copy_mib * MIB) > rate * LONGEST_USUAL_COPY_S)
+        bench->copy_mib /= 2;
+    usleep(SETTLE_US);
+    return true;
 }
 
 static bool run_rounds(struct bench *bench)
@@ -147,7 +169,7 @@ static void print_json(const struct bench *bench)
 
 static int run_bench(char **arguments)
 {
-    static struct bench bench = {.rounds = 3, .copy_mib = 256};
+    static struct bench bench = {.rounds = 3};
     struct options options = {&bench_command, arguments};
     while (options_remain(&options))
         if (!target_option(&options, &bench.target) &&
@@ -163,7 +185,7 @@ static int run_bench(char **arguments)
         !backend_choose(bench.target.sim, &local) || !target_open(&bench.target))
         return EXIT_FAILURE;
     memcpy(bench.native.library, local.driver, PATH_MAX);
-    if (!run_rounds(&bench))
+    if (!(bench.copy_mib || choose_copy_size(&bench)) || !run_rounds(&bench))
         return EXIT_FAILURE;
     if (bench.json)
         print_json(&bench);
@@ -176,8 +198,9 @@ const struct command bench_command = {
     .name = "bench",
     .arguments = TARGET_ARGUMENTS " [--json] [--rounds N] [--size MIB]",
     .summary = "Measure latency and bandwidth, beside the native driver if a GPU is local",
-    .options = TARGET_OPTIONS "  --json         print JSON in place of a table\n"
-                              "  --rounds N     run each side N times, in turns (default: 3)\n"
-                              "  --size MIB     the size of the large copies (default: 256)\n",
+    .options = TARGET_OPTIONS
+    "  --json         print JSON in place of a table\n"
+    "  --rounds N     run each side N times, in turns (default: 3)\n"
+    "  --size MIB     the size of the large copies (default: 256, or less on a slow link)\n",
     .run = run_bench,
 };

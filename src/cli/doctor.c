@@ -3,22 +3,29 @@
 #include <nvml.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "access/credentials.h"
 #include "cli/doctor_host.h"
+#include "cli/doctor_link.h"
 #include "cli/findings.h"
 #include "cli/gpu.h"
 #include "cli/target.h"
 #include "manager/install.h"
+#include "wire/launch.h"
+#include "wire/notes.h"
 
 #define TRIAL_TIMEOUT_S 60
 #define PINNED_TRIAL_MIB 64
-#define OLDEST_DRIVER 12040 // the first that can describe a kernel's parameters
+#define DISTANT_PINNED_TRIAL_MIB 1 // the link may be slow
+#define OLDEST_DRIVER 12040        // the first that can describe a kernel's parameters
 
 #define CUDA_VERSION_PARTS(version) (version) / 1000, (version) % 1000 / 10
 
 struct trial {
     char library[PATH_MAX];
+    size_t pinned_mib;
     struct gpu_facts facts;
     bool opened;
     bool ran_kernel;
@@ -28,6 +35,21 @@ struct trial {
 static void run_trial(void (*work)(void *trial), struct trial *trial)
 {
     child_call(work, trial, sizeof *trial, TRIAL_TIMEOUT_S, trial->facts.problem);
+}
+
+static bool is_remote(const struct target *target)
+{
+    return !target->is_private && target->address.scheme != SCHEME_UNIX;
+}
+
+// Each such problem ends with its remedy.
+static bool found_problem(const char *check, char *problem)
+{
+    char *remedy = strrchr(problem, ';');
+    if (remedy)
+        *remedy = '\0';
+    return found_failure(check, remedy && remedy[1] ? remedy + 2 : "see the server's log", "%s",
+                         problem);
 }
 
 static bool check_file(const char *relative)
@@ -46,6 +68,7 @@ static bool check_files(const struct target *target)
                  check_file(CLIENT_FOLDER "/" NVML_SONAME) &&
                  check_file(CLIENT_FOLDER "/" DEVICE_NODE_SHIM) &&
                  (!target->is_private || (check_file(CUDA_WORKER) && check_file(NVML_WORKER))) &&
+                 (!is_remote(target) || check_file(GATEWAY_PROGRAM)) &&
                  (!target->sim || check_file(SIM_FOLDER "/" DRIVER_SONAME));
     if (whole)
         found_ok("files", "culvert " CULVERT_VERSION " is complete");
@@ -81,34 +104,50 @@ static bool check_driver(const struct target *target)
     return true;
 }
 
-static bool check_server(struct target *target)
+static bool check_token(const struct target *target)
+{
+    if (!is_remote(target))
+        return true;
+    if (!credentials_export(target->token_file, target->insecure))
+        return found_failure("token", "mend the error above", "its file cannot be used");
+    struct credentials credentials;
+    struct problem problem;
+    if (!credentials_find(&target->address, &credentials, &problem))
+        return found_problem("token", problem.text);
+    found_ok("token", credentials.has_token ? "found, and well formed; the server judges it next"
+                                            : "none; the server may ask for one");
+    found_ok_unless(!credentials_use_tls(&credentials, &target->address), "encryption",
+                    "use tls://, unless a tunnel or the machine itself protects the way", "%s",
+                    credentials_use_tls(&credentials, &target->address)
+                        ? "TLS 1.3, only with the server whose key the token names"
+                        : "none; the token and the data travel in clear");
+    return true;
+}
+
+// A local address can lead to a distant worker too, as with `culvert serve --upstream`.
+static bool check_server(struct target *target, bool *distant)
 {
     if (!target_open(target))
         return found_failure("server", "mend the error above, or name a server with --server",
-                             "a private one did not start");
+                             target->is_private ? "a private one did not start" : "not tried");
     struct hello hello = {.service = SERVICE_CUDA};
     char problem[1200];
     int attached;
     int socket = greeting_connect(&hello, &attached, problem, sizeof problem);
-    if (socket < 0) {
-        char *remedy = strrchr(problem, ';'); // each cause ends with its remedy
-        if (remedy)
-            *remedy = '\0';
-        return found_failure("server", remedy && remedy[1] ? remedy + 2 : "see the server's log",
-                             "%s", problem);
-    }
+    if (socket < 0)
+        return found_problem("server", problem);
+    struct stat page;
+    *distant = fstat(attached, &page) == 0 && (size_t)page.st_size >= sizeof(struct distant_page);
     close(socket);
     if (attached >= 0)
         close(attached);
-    found_ok("server", "%sunix:%s speaks protocol version %u, as this client does",
-             target->is_private ? "a private one at " : "", target->place.sun_path,
-             PROTOCOL_VERSION);
+    found_ok("server", "%s%s speaks protocol version %u, as this client does",
+             target->is_private ? "a private one at " : "", target->address.text, PROTOCOL_VERSION);
     return true;
 }
 
-static bool pinned_memory_works(struct gpu *gpu)
+static bool pinned_memory_works(struct gpu *gpu, size_t size)
 {
-    const size_t size = PINNED_TRIAL_MIB * MIB;
     const uint8_t pattern = 0xa5;
     void *host;
     CUdeviceptr device;
@@ -128,13 +167,13 @@ static void try_client(void *data)
     struct gpu gpu;
     trial->opened = gpu_open(&gpu, trial->library, &trial->facts);
     trial->ran_kernel = trial->opened && gpu_first_kernel(&gpu);
-    trial->pinned = trial->ran_kernel && pinned_memory_works(&gpu);
+    trial->pinned = trial->ran_kernel && pinned_memory_works(&gpu, trial->pinned_mib * MIB);
 }
 
 // Returns the number of devices, or 0 if CUDA does not start.
-static int check_cuda(void)
+static int check_cuda(bool distant)
 {
-    struct trial trial = {0};
+    struct trial trial = {.pinned_mib = distant ? DISTANT_PINNED_TRIAL_MIB : PINNED_TRIAL_MIB};
     const struct gpu_facts *facts = &trial.facts;
     install_path(CLIENT_FOLDER "/" DRIVER_SONAME, trial.library);
     run_trial(try_client, &trial);
@@ -150,17 +189,19 @@ static int check_cuda(void)
              facts->device_count == 1 ? "" : "s", facts->name);
     if (!trial.ran_kernel) {
         found_failure("kernel",
-                      "check the GPU's free memory and compute mode with nvidia-smi, and see the "
-                      "server's log",
+                      "check the GPU's free memory and compute mode with nvidia-smi at the server, "
+                      "and see its log",
                       "%s", facts->problem);
         return facts->device_count;
     }
     found_ok("kernel", "ran, with the right result");
     if (trial.pinned)
-        found_ok("pinned memory", "%d MiB went to the GPU and back", PINNED_TRIAL_MIB);
+        found_ok("pinned memory", "%zu MiB went to the GPU and back", trial.pinned_mib);
     else
         found_failure("pinned memory", "raise the limits above, here and at the server", "%s",
                       facts->problem);
+    if (trial.pinned && distant)
+        check_link();
     return facts->device_count;
 }
 
@@ -212,9 +253,11 @@ static int doctor(char **arguments)
     options_expect_end(&options);
     target_choose(&doctor_command, &target);
 
-    check_host();
-    if (check_files(&target) && check_driver(&target) && check_server(&target))
-        check_nvml(check_cuda());
+    bool distant = false;
+    check_host(is_remote(&target));
+    if (check_files(&target) && check_driver(&target) && check_token(&target) &&
+        check_server(&target, &distant))
+        check_nvml(check_cuda(distant));
     else
         puts("\nThe later checks need this one, so they were not made.");
     return failures_found() ? EXIT_FAILURE : EXIT_SUCCESS;
@@ -223,7 +266,7 @@ static int doctor(char **arguments)
 const struct command doctor_command = {
     .name = "doctor",
     .arguments = TARGET_ARGUMENTS,
-    .summary = "Check the limits, the driver and the server, run a kernel, and say what to mend",
+    .summary = "Check the limits, the driver, the server and the link, and say what to mend",
     .options = TARGET_OPTIONS,
     .run = doctor,
 };

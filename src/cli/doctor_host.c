@@ -102,22 +102,27 @@ static void check_kernel_release(void)
         found_ok("system", "Linux %s, not WSL", system.release);
 }
 
-static void check_cores(void)
+static void check_cores(const char *partner)
 {
     if (spinning_pays())
-        found_ok("cores", "%u; client and worker poll for each other", usable_cores());
+        found_ok("cores", "%u; client and %s poll for each other", usable_cores(), partner);
     else
         found_warning("cores", "for full speed, allow three cores or more and unset CULVERT_SPIN",
-                      "%u; client and worker sleep between calls, so waits take longer",
-                      usable_cores());
+                      "%u; client and %s sleep between calls, so waits take longer", usable_cores(),
+                      partner);
 }
 
-void check_host(void)
+void check_host(bool remote)
 {
-    check_kernel_release();
-    check_cores();
+    if (remote)
+        found_ok("limits",
+                 "those below are this machine's; `culvert doctor` at the server shows its own");
+    else
+        check_kernel_release();
+    check_cores(remote ? "gateway" : "worker");
     check_shared_memory();
     check_addresses();
     check_cgroup();
-    check_memlock();
+    if (!remote)
+        check_memlock();
 }

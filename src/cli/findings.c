@@ -42,6 +42,22 @@ void found_warning(const char *check, const char *remedy, const char *format, ..
     va_end(arguments);
 }
 
+void found_ok_unless(bool worrying, const char *check, const char *remedy, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    print_finding(worrying ? "warning" : "ok", check, worrying ? remedy : NULL, format, arguments);
+    va_end(arguments);
+}
+
+void found_detail(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    print_finding("", "", NULL, format, arguments);
+    va_end(arguments);
+}
+
 bool found_failure(const char *check, const char *remedy, const char *format, ...)
 {
     va_list arguments;

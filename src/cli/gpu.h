@@ -21,6 +21,7 @@
     X(cuMemAlloc_v2)                                                                               \
     X(cuMemFree_v2)                                                                                \
     X(cuMemHostAlloc)                                                                              \
+    X(cuMemcpyDtoD_v2)                                                                             \
     X(cuMemcpyDtoH_v2)                                                                             \
     X(cuMemcpyHtoD_v2)                                                                             \
     X(cuModuleGetFunction)                                                                         \

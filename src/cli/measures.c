@@ -8,9 +8,13 @@
 #define SAMPLE_LIMIT 2001
 #define SAMPLE_MINIMUM 5
 #define MEASURE_BUDGET_NS (150 * NS_PER_MS)
-#define BURST_CALLS 200 // well short of what fills the driver's queue
+#define MEASURE_LIMIT_NS (2 * NS_PER_S) // over a slow link, fewer samples must do
+#define BURST_CALLS 200                 // well short of what fills the driver's queue
 #define SUSTAINED_CALLS 10000
 #define ALLOCATION_BYTES (4 * MIB)
+#define LINK_SMALLEST_COPY (64 * KIB)
+#define LINK_LARGEST_COPY (64 * MIB)
+#define LINK_GROWTH_LIMIT 16
 
 struct rig {
     struct gpu gpu;
@@ -44,8 +48,8 @@ static double time_call(struct rig *rig, bool (*call)(struct rig *rig), unsigned
 {
     double samples[SAMPLE_LIMIT];
     size_t count = 0;
-    int64_t deadline = clock_ns() + MEASURE_BUDGET_NS;
-    while (count < SAMPLE_MINIMUM || (count < SAMPLE_LIMIT && clock_ns() < deadline)) {
+    int64_t began = clock_ns();
+    do {
         int64_t start = clock_ns();
         for (unsigned i = 0; i < burst; i++)
             if (!call(rig))
@@ -53,7 +57,8 @@ static double time_call(struct rig *rig, bool (*call)(struct rig *rig), unsigned
         samples[count++] = seconds_since(start) / burst;
         if (!gpu_wait(&rig->gpu))
             return 0;
-    }
+    } while (count < SAMPLE_LIMIT &&
+             clock_ns() - began < (count < SAMPLE_MINIMUM ? MEASURE_LIMIT_NS : MEASURE_BUDGET_NS));
     return median_of(samples, count);
 }
 
@@ -117,9 +122,18 @@ static bool download(struct rig *rig)
             gpu_fail(&rig->gpu, "the bytes that came back from the GPU are not those sent"));
 }
 
+// A link that compresses gains nothing on these bytes.
+static void *fill_with_noise(void *memory, size_t size)
+{
+    uint64_t *words = memory;
+    for (size_t i = 0; i < size / sizeof *words; i++)
+        words[i] = hash_word(hash_word(0, i), i);
+    return memory;
+}
+
 static void time_copies(struct rig *rig, void *host, double *up, double *down)
 {
-    rig->host = memset(host, 1, rig->size);
+    rig->host = fill_with_noise(host, rig->size);
     *up = time_call(rig, upload, 1);
     *down = time_call(rig, download, 1);
 }
@@ -159,4 +173,64 @@ void measure_all(void *data)
     seconds[POINTER_QUERY] = time_call(&rig, query_pointer, BURST_CALLS);
     seconds[ALLOCATE_AND_FREE] = time_call(&rig, allocate_and_free, 1);
     measure_copies(&rig, seconds);
+}
+
+// Grows the copy until it takes about as long as it may, or is as large. Returns bytes a second.
+static double rate_of(struct rig *rig, bool (*copy)(struct rig *rig),
+                      const struct link_measurement *link)
+{
+    for (rig->size = LINK_SMALLEST_COPY;;) {
+        int64_t start = clock_ns();
+        if (!copy(rig))
+            return 0;
+        double seconds = seconds_since(start);
+        bool long_enough = seconds - link->round_trip_s > link->copy_s / 2;
+        if (!long_enough && rig->size == LINK_LARGEST_COPY && seconds < link->copy_s / 8)
+            seconds = time_call(rig, copy, 1);
+        // The round trip is no part of the rate, but noise must not leave next to no time.
+        double sending =
+            seconds > 2 * link->round_trip_s ? seconds - link->round_trip_s : seconds / 2;
+        double rate = (double)rig->size / sending;
+        if (long_enough || rig->size == LINK_LARGEST_COPY)
+            return rate;
+        size_t wanted = larger((size_t)(rate * link->copy_s), 2 * rig->size);
+        rig->size = smaller(smaller(wanted, LINK_GROWTH_LIMIT * rig->size), LINK_LARGEST_COPY);
+    }
+}
+
+static bool upload_noise(struct rig *rig)
+{
+    return GPU_CALL(&rig->gpu, cuMemcpyHtoD_v2, rig->device, rig->host, rig->size) &&
+           GPU_CALL(&rig->gpu, cuStreamSynchronize, NULL);
+}
+
+static bool download_noise(struct rig *rig)
+{
+    return GPU_CALL(&rig->gpu, cuMemcpyDtoH_v2, rig->host, rig->device, rig->size);
+}
+
+// A link may be faster downwards, so what was uploaded is repeated over the rest of the buffer.
+static bool spread_noise(struct rig *rig)
+{
+    for (size_t filled = rig->size; filled < LINK_LARGEST_COPY; filled *= 2)
+        if (!GPU_CALL(&rig->gpu, cuMemcpyDtoD_v2, rig->device + filled, rig->device,
+                      smaller(filled, LINK_LARGEST_COPY - filled)))
+            return false;
+    return GPU_CALL(&rig->gpu, cuStreamSynchronize, NULL);
+}
+
+void measure_link(void *data)
+{
+    struct link_measurement *link = data;
+    struct rig rig = {0};
+    void *pinned;
+    if (!gpu_open(&rig.gpu, link->library, &link->facts) || !gpu_first_kernel(&rig.gpu) ||
+        !GPU_CALL(&rig.gpu, cuMemAlloc_v2, &rig.device, LINK_LARGEST_COPY) ||
+        !GPU_CALL(&rig.gpu, cuMemHostAlloc, &pinned, LINK_LARGEST_COPY, 0))
+        return;
+    rig.host = fill_with_noise(pinned, LINK_LARGEST_COPY);
+    link->round_trip_s = time_call(&rig, read_counter, 1);
+    link->upload_rate = rate_of(&rig, upload_noise, link);
+    if (spread_noise(&rig))
+        link->download_rate = rate_of(&rig, download_noise, link);
 }

@@ -1,4 +1,4 @@
-// What `culvert bench` times.
+// What `culvert bench` and `culvert doctor` time.
 #pragma once
 #include <stddef.h>
 
@@ -29,6 +29,18 @@ struct measurement {
 
 // Fills in a struct measurement. For child_call.
 void measure_all(void *data);
+
+struct link_measurement {
+    const char *library;
+    double copy_s; // about how long the largest copy each way may take
+    struct gpu_facts facts;
+    double round_trip_s;
+    double upload_rate; // in bytes a second
+    double download_rate;
+};
+
+// Fills in a struct link_measurement. For child_call.
+void measure_link(void *data);
 
 // Sorts the values.
 double median_of(double *values, size_t count);
