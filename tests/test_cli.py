@@ -40,7 +40,7 @@ def environment_under(build, *options, env=None, culvert=None):
 
 def test_help_lists_commands_and_settings(build):
     text = build.run(build.culvert, "--help").stdout
-    for command in "run", "serve", "doctor", "bench":
+    for command in "run", "serve", "token", "doctor", "bench":
         assert f"\n  {command} [" in text
         own = build.run(build.culvert, command, "--help")
         assert own.returncode == 0
@@ -77,6 +77,13 @@ def test_version(build):
         (["serve", "--warm=4x"], "whole number"),
         (["serve", "--warm", "9" * 30], "whole number"),
         (["serve", "unix:/tmp/socket"], "unexpected argument"),
+        (["serve", "--grace", "2 weeks"], "duration such as"),
+        (["serve", "--cache", "4 gigs"], "size such as"),
+        (["serve", "--sim", "--upstream", "unix:/a"], "the other server has the workers"),
+        (["serve", "--listen=unix:/a", "--upstream=unix:/a"], "own address"),
+        (["run", "--server", "tls://localhost", "true"], "no port"),
+        (["token", "create"], "`create NAME`"),
+        (["token", "create", "../a"], "a tenant's name has"),
         (["bench", "--rounds", "0"], "whole number from 1 to"),
         (["a\nb\x1b[2J"], r"a\x0ab\x1b[2J"),
     ],
