@@ -3,6 +3,7 @@
 import contextlib
 import os
 import select
+import shutil
 import signal
 import socket
 import ssl
@@ -65,7 +66,6 @@ def skip_unless_it_binds(family, place):
         pytest.skip(f"this kernel has no loopback for {family.name}")
 
 
-@pytest.mark.concurrent
 @pytest.mark.parametrize("address", ["TLS://LocalHost:0", "tcp://127.0.0.1:0", "tls://[::1]:0"])
 def test_run_reaches_a_server(build, listen, state, token, tmp_path, address):
     if "::" in address:
@@ -104,6 +104,7 @@ def test_each_refusal_names_its_cause_on_both_sides(build, listen, state, token,
         (clear, token, "tls://HOST:PORT", "without TLS"),
         (address, "", "needs a token", ""),
         (address, token[:-1], "not one whole token", ""),
+        (address, "''", "is empty", ""),
         (token, "", "holds a token", ""),
     ]:
         line = complaint(server, place, given)
@@ -128,7 +129,7 @@ ip link set lo up && ip address add 192.0.2.1/32 dev lo || exit
 "$0" serve --sim --listen 'tcp://*:7000' 2>&1
 sh -c 'echo $$; exec "$0" serve --sim --listen "tcp://*:7000" --insecure' "$0" | {
     read -r server; read -r line
-    "$0" doctor --server tcp://192.0.2.1:7000 | grep -c 'in clear'
+    "$0" doctor --server tcp://192.0.2.1:7000 | grep -c 'FAILED.*in clear'
     "$0" doctor --server tcp://192.0.2.1:7000 --insecure | grep -c 'right result'
     kill "$server"
 }"""
@@ -162,6 +163,7 @@ def test_silent_and_foreign_clients_are_refused(listen):
         assert "malformed" in verdict_from(garbled)[1]
 
 
+@pytest.mark.concurrent
 def test_only_the_sessions_secret_joins_it(listen, token):
     _, address = listen()
     with pytest.raises(ssl.SSLError):
@@ -259,6 +261,21 @@ os.chdir("/")
     assert next_call(client) == 0
     assert finish(client).stderr == ""
     wait_until(lambda: not (gateway / "exe").exists(), "the gateway has ended")
+
+
+def test_library_finds_the_gateway_from_where_it_really_is(build, listen, token, tmp_path):
+    server, address = listen()
+    (tmp_path / "libcuda.so.1").symlink_to(build.client_dir / "libcuda.so.1")
+    prelude = f"""
+import ctypes, os
+os.chdir("{tmp_path}")
+ctypes.CDLL("./libcuda.so.1")
+os.chdir("/")
+"""
+    assert_works(server, address, token, prelude)
+    copy = shutil.copytree(build.client_dir, tmp_path / "lib/culvert", symlinks=True)
+    line = complaint(server, address, token, LD_LIBRARY_PATH=str(copy))
+    assert f"cannot start {tmp_path}/libexec/culvert/culvert-gateway" in line
 
 
 def test_gateway_that_is_still_connecting_ends_with_its_program(server, token):

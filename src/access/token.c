@@ -24,6 +24,8 @@ const char *token_parse(const char *text, struct token *token)
     for (size_t used = 0; *text && used < TOKEN_TEXT_BYTES; text++)
         if (!isspace((unsigned char)*text) && *text != '"' && *text != '\'')
             bare[used++] = *text;
+    if (!*bare)
+        return "is empty; put there what `culvert token create` printed at the server";
     if (strncasecmp(bare, TOKEN_PREFIX, strlen(TOKEN_PREFIX)) != 0) {
         bool later = strncasecmp(bare, FAMILY, strlen(FAMILY)) == 0 &&
                      isdigit((unsigned char)bare[strlen(FAMILY)]);
