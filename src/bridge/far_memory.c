@@ -7,9 +7,11 @@
 #include "base/log.h"
 #include "bridge/session.h"
 #include "bridge/transfers.h"
+#include "wire/crew.h"
 #include "wire/layout.h"
 #include "wire/shared_file.h"
 
+#define POPULATED_AT_ONCE (64 * MIB)
 #define DUTY_LIMIT (1 << 20) // sixteen contexts with every ticket in use
 
 // What is to be done about a ticket.
@@ -47,9 +49,8 @@ int far_memory_map(const struct parcel *parcel)
     if (!bytes && file >= 0)
         close(file);
     // Huge pages are several times quicker to pin and to fill.
-    for (size_t at = 0; bytes && !pages.start && at + HUGE_PAGE_BYTES <= pages.size;
-         at += HUGE_PAGE_BYTES) {
-        shared_pages_populate((char *)bytes + at, HUGE_PAGE_BYTES);
+    for (size_t at = 0; bytes && !pages.start && at < pages.size; at += POPULATED_AT_ONCE) {
+        crew_populate(bytes + at, smaller(POPULATED_AT_ONCE, pages.size - at));
         session_breathe();
     }
     return bytes ? file : -1;

@@ -4,8 +4,9 @@
 
 #include "bridge/session.h"
 #include "bridge/transfers.h"
+#include "wire/crew.h"
 
-#define SCAN_BLOCK_WORDS 64
+#define PREFETCH_BYTES (2 * KIB)
 
 // A download that has not arrived, or an upload whose turn has not come.
 struct pending {
@@ -23,6 +24,7 @@ static struct queue late_uploads = {NULL, &late_uploads.oldest};
 static struct queue due_uploads = {NULL, &due_uploads.oldest};
 static struct span hidden_hull; // covers every region that could yet be exposed
 static bool hull_is_stale;
+static atomic_bool hull_was_named;
 static bool exposures_are_due;
 
 static void enqueue(struct queue *queue, struct note note)
@@ -73,17 +75,42 @@ static struct span hull_of_hidden(void)
 }
 
 // Words are counted from the start of the bytes, which is where an aligned pointer would be.
+static uint64_t word_at(const char *bytes)
+{
+    uint64_t word;
+    memcpy(&word, bytes, sizeof word);
+    return word;
+}
+
+static void look_for_hull(char *unused, const char *bytes, size_t size)
+{
+    (void)unused;
+    const struct span hull = hidden_hull;
+    bool found = false;
+    size_t at = 0;
+    for (; at + CACHE_LINE <= size; at += CACHE_LINE) {
+        __builtin_prefetch(bytes + at + PREFETCH_BYTES);
+#pragma GCC unroll 8
+        for (size_t i = 0; i < CACHE_LINE; i += sizeof(uint64_t))
+            found |= span_holds(hull, word_at(bytes + at + i));
+    }
+    for (; at + sizeof(uint64_t) <= size; at += sizeof(uint64_t))
+        found |= span_holds(hull, word_at(bytes + at));
+    if (found)
+        hull_was_named = true;
+}
+
+// Hardly any bytes hold such an address, so they are sifted first, by several threads.
 static void expose_what_is_named(const void *bytes, size_t size)
 {
     const struct span hull = hull_of_hidden();
-    const size_t count = hull.size ? size / sizeof(uint64_t) : 0;
-    for (size_t first = 0; first < count; first += SCAN_BLOCK_WORDS) {
-        uint64_t words[SCAN_BLOCK_WORDS];
-        size_t part = smaller(SCAN_BLOCK_WORDS, count - first);
-        memcpy(words, (const uint8_t *)bytes + first * sizeof *words, part * sizeof *words);
-        for (size_t i = 0; i < part; i++)
-            if (__builtin_expect(words[i] - hull.start < hull.size, false))
-                ask_to_expose((struct region *)range_index_find(&regions, words[i]));
+    hull_was_named = false;
+    if (hull.size)
+        crew_read(look_for_hull, bytes, size);
+    for (size_t at = 0; hull_was_named && at + sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
+        uint64_t word = word_at((const char *)bytes + at);
+        if (span_holds(hull, word))
+            ask_to_expose((struct region *)range_index_find(&regions, word));
     }
 }
 

@@ -3,12 +3,12 @@
 
 #include "client/address_space.h"
 #include "client/call.h"
-#include "client/crew.h"
 #include "client/distant.h"
 #include "client/distant_copies.h"
 #include "client/mirrors.h"
 #include "client/staging.h"
 #include "client/streams.h"
+#include "wire/crew.h"
 
 // Up to here the bytes ride in the message, and the driver takes an upload without waiting.
 #define SMALL_COPY_BYTES (64 * KIB)

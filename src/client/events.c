@@ -96,7 +96,7 @@ CUresult client_cuEventDestroy_v2(CUevent handle)
 // first, so that it has been written whenever the event is complete.
 static void put_ticket_before(CUevent handle, CUstream stream)
 {
-    if (open_captures || has_managed_variables || this_thread.in_callback || !may_shortcut())
+    if (open_captures || this_thread.in_callback || !may_shortcut())
         return;
     state_lock();
     const struct event *event = event_find(handle);
@@ -148,7 +148,8 @@ static CUresult await_complete(CUevent handle, bool blocks)
     bool complete = event && (event->complete_at == untracked ||
                               (event->context->idle_at == clocks.work && !event->captured));
     bool has_ticket = !complete && event && event->ticket.word && event->ticket_at == untracked;
-    complete |= has_ticket && ticket_is_done(event->ticket);
+    bool ticket_came = has_ticket && ticket_is_done(event->ticket);
+    complete |= ticket_came && !has_managed_variables;
     bool queued =
         !blocks && !complete && (!mark_is_taken(recorded) || (has_ticket && trusts_ticket(event)));
     state_unlock();

@@ -10,10 +10,10 @@
 #include "base/thread.h"
 #include "client/allocations.h"
 #include "client/contexts.h"
-#include "client/crew.h"
 #include "client/distant.h"
 #include "client/shadows.h"
 #include "mirror/mirror.h"
+#include "wire/crew.h"
 #include "wire/layout.h"
 
 #define SCAN_LIMIT MIB          // of a call's arguments, and of each exposed range

@@ -8,10 +8,10 @@
 #include "base/maps.h"
 #include "client/call.h"
 #include "client/contexts.h"
-#include "client/crew.h"
 #include "client/distant.h"
 #include "client/mirrors.h"
 #include "client/pinned_limits.h"
+#include "wire/crew.h"
 #include "wire/layout.h"
 #include "wire/shared_file.h"
 

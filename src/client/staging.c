@@ -3,11 +3,11 @@
 #include <stdlib.h>
 
 #include "client/call.h"
-#include "client/crew.h"
 #include "client/distant_copies.h"
 #include "client/pinned.h"
 #include "client/stats.h"
 #include "client/streams.h"
+#include "wire/crew.h"
 
 #define SLOTS 4
 #define SLOT_BYTES (connection.distant ? 16 * MIB : 4 * MIB) // more, to cover a round trip

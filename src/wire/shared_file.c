@@ -7,10 +7,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#ifndef MADV_COLLAPSE
-#define MADV_COLLAPSE 25 // since Linux 6.1
-#endif
-
 int shared_file_create(const char *name, uint64_t size)
 {
     struct rlimit limit;
@@ -58,14 +54,4 @@ void *shared_file_map_aligned(int file, uint64_t offset, size_t size)
     if (lead < slack)
         munmap(room + lead + size, slack - lead);
     return pages == MAP_FAILED ? NULL : pages;
-}
-
-// Collapsing works even where shared memory gets no huge pages by default, once one page is there.
-void shared_pages_populate(char *pages, size_t size)
-{
-    *(volatile char *)pages = 0;
-    if (size == HUGE_PAGE_BYTES && madvise(pages, size, MADV_COLLAPSE) == 0)
-        return;
-    for (size_t at = 0; at < size; at += PAGE_BYTES)
-        ((volatile char *)pages)[at] = 0;
 }

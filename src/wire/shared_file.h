@@ -14,6 +14,3 @@ void *shared_file_map(int file, uint64_t offset, uint64_t size);
 
 // Maps any file at a multiple of the huge page size, since a huge page can be mapped nowhere else.
 void *shared_file_map_aligned(int file, uint64_t offset, size_t size);
-
-// Gives up to one huge page of fresh addresses their memory, as a huge page if it can.
-void shared_pages_populate(char *pages, size_t size);

@@ -70,3 +70,7 @@ add_executable(round-trips round_trips.c)
 target_include_directories(round-trips PRIVATE ..)
 target_link_libraries(round-trips sim pthread)
 add_dependencies(test-programs round-trips)
+
+add_executable(steps steps.c)
+target_link_libraries(steps sim)
+add_dependencies(test-programs steps)

@@ -202,3 +202,13 @@ CASE(a_small_upload_is_there_for_other_threads_after_its_wait)
         });
     }
 }
+
+ACTOR(store_through_an_address_in_two_halves)
+{
+    uint32_t *target = pinned_words(MIB), *link = device_words(2), value = 77;
+    store_word<<<1, 1>>>(link, (uint32_t)(uintptr_t)target);
+    store_word<<<1, 1>>>(link + 1, (uint32_t)((uintptr_t)target >> 32));
+    store_through_link<<<1, 1>>>((uint32_t **)link, value);
+    OK(cudaDeviceSynchronize());
+    printf("%u\n", *target);
+}

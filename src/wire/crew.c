@@ -1,8 +1,9 @@
-#include "client/crew.h"
+#include "wire/crew.h"
 
 #include <emmintrin.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/mman.h>
 
 #include "base/clock.h"
 #include "base/cores.h"
@@ -16,6 +17,10 @@
 #define STREAMED_BYTES (512 * KIB)
 #define FEWEST_SHARES 4
 #define HELPER_SPIN_NS (300 * NS_PER_US) // enough to bridge two pieces of one transfer
+
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 // since Linux 6.1
+#endif
 
 struct task {
     void (*work)(char *to, const char *from, size_t size);
@@ -55,10 +60,15 @@ static void stream(char *to, const char *from, size_t size)
     _mm_sfence();
 }
 
+// Collapsing works even where shared memory gets no huge pages by default, once one page is there.
 static void populate(char *pages, const char *unused, size_t size)
 {
     (void)unused;
-    shared_pages_populate(pages, size);
+    *(volatile char *)pages = 0;
+    if (size == HUGE_PAGE_BYTES && madvise(pages, size, MADV_COLLAPSE) == 0)
+        return;
+    for (size_t at = 0; at < size; at += PAGE_BYTES)
+        ((volatile char *)pages)[at] = 0;
 }
 
 static size_t share_count(const struct task *task)
@@ -133,4 +143,10 @@ void crew_stream(void *to, const void *from, size_t size)
 void crew_populate(void *pages, size_t size)
 {
     share_out((struct task){populate, pages, pages, size, HUGE_PAGE_BYTES});
+}
+
+void crew_read(void (*read)(char *unused, const char *bytes, size_t size), const void *bytes,
+               size_t size)
+{
+    share_out((struct task){read, (char *)bytes, bytes, size, SHARE_BYTES});
 }

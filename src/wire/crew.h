@@ -9,3 +9,7 @@ void crew_stream(void *to, const void *from, size_t size);
 
 // Gives new shared memory its pages: huge ones where they fit and the kernel can.
 void crew_populate(void *pages, size_t size);
+
+// Has `read` look at all of the bytes, in parts that start at multiples of a page.
+void crew_read(void (*read)(char *unused, const char *bytes, size_t size), const void *bytes,
+               size_t size);

@@ -1,0 +1,45 @@
+// steps COUNT: a language model's loop, with an input pipeline that polls its events.
+#include <cuda.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define BATCH_BYTES (1 << 20)
+#define OK(call) check(call, #call)
+
+static void check(CUresult result, const char *call)
+{
+    if (result) {
+        fprintf(stderr, "%s gave %d\n", call, result);
+        exit(EXIT_FAILURE);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    CUcontext context;
+    CUdeviceptr token;
+    CUdeviceptr inputs;
+    CUevent fed;
+    unsigned *answer;
+    void *batch;
+    OK(cuInit(0));
+    OK(cuDevicePrimaryCtxRetain(&context, 0));
+    OK(cuCtxSetCurrent(context));
+    OK(cuMemAlloc(&token, sizeof *answer));
+    OK(cuMemAlloc(&inputs, BATCH_BYTES));
+    OK(cuMemAllocHost((void **)&answer, sizeof *answer));
+    OK(cuMemAllocHost(&batch, BATCH_BYTES));
+    OK(cuEventCreate(&fed, CU_EVENT_DISABLE_TIMING));
+    for (unsigned step = 1; argc > 1 && step <= strtoul(argv[1], NULL, 10); step++) {
+        OK(cuMemcpyHtoDAsync(token, &step, sizeof step, NULL));
+        OK(cuStreamSynchronize(NULL));
+        OK(cuMemcpyHtoDAsync(inputs, batch, BATCH_BYTES, NULL));
+        OK(cuEventRecord(fed, NULL));
+        cuEventQuery(fed);
+        OK(cuMemcpyDtoHAsync(answer, token, sizeof *answer, NULL));
+        OK(cuStreamSynchronize(NULL));
+        OK(cuEventQuery(fed));
+        OK(*answer == step ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN);
+    }
+    return EXIT_SUCCESS;
+}
