@@ -43,13 +43,13 @@ class Site:
         words = [f"{name}={value}" for name, value in settings.items()]
         return self.build.start(*self.network.client.inside, "env", *words, *command)
 
-    def start_until(self, first_line, program, *arguments, via=None):
-        client = self.start(self.build.program(program), *arguments, via=via)
+    def start_until(self, first_line, program, *arguments, **how):
+        client = self.start(self.build.program(program), *arguments, **how)
         assert client.stdout.readline() == first_line + "\n", finish(client).stderr
         return client
 
-    def start_chain(self, seed=1, via=None):
-        return self.start_until("started", "chain", seed, via=via)
+    def start_chain(self, seed=1, **how):
+        return self.start_until("started", "chain", seed, **how)
 
     def assert_chain_is_right(self, client, seed=1):
         """Ends it, and compares it with as many rounds directly on the simulator."""
@@ -85,12 +85,13 @@ def site(build, short_path):
 
 
 @pytest.mark.concurrent
-@pytest.mark.parametrize("seed, mean_bytes", [(1, 30_000), (2, 400_000)])
-def test_cuts_leave_a_computation_unchanged(site, seed, mean_bytes):
+@pytest.mark.parametrize("seed, mean_bytes, strands", [(1, 30_000, 2), (2, 400_000, 8)])
+def test_cuts_leave_a_computation_unchanged(site, seed, mean_bytes, strands):
     """Cuts that come often fall among calls and handshakes, and rarer ones inside large copies."""
-    site.serve()
+    settings = {"CULVERT_STRANDS": str(strands)}
+    site.serve(env=settings)
     relay = site.relay("--seed", seed)
-    client = site.start_chain(seed, via=relay)
+    client = site.start_chain(seed, via=relay, env=settings)
     relay.command(f"cut-every {mean_bytes}")
     for count in range(1, CUTS + 1):
         wait_until(lambda n=count: len(relay.cuts) >= n or client.poll() is not None, "a cut falls")

@@ -134,12 +134,14 @@ static void print_table(const struct bench *bench)
            bench->target.sim ? " The driver is simulated: these say nothing of a GPU." : "", "");
     puts(bench->has_native ? "    native   culvert  time ratio" : "   culvert");
     for (size_t row = 0; row < MEASURE_COUNT; row++) {
+        double through = figure(bench, &bench->through, row);
+        int decimals = rows[row].unit == GIGABYTES_A_SECOND && through < 0.1 ? 5 : 3;
         printf("%-27s%-5s", rows[row].title, unit_names[rows[row].unit]);
         if (bench->has_native)
-            printf("%10.3f%10.3f%12.2f\n", figure(bench, &bench->native, row),
-                   figure(bench, &bench->through, row), time_ratio(bench, row));
+            printf("%10.3f%10.*f%12.2f\n", figure(bench, &bench->native, row), decimals, through,
+                   time_ratio(bench, row));
         else
-            printf("%10.3f\n", figure(bench, &bench->through, row));
+            printf("%10.*f\n", decimals, through);
     }
 }
 

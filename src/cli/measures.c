@@ -12,7 +12,7 @@
 #define BURST_CALLS 200                 // well short of what fills the driver's queue
 #define SUSTAINED_CALLS 10000
 #define ALLOCATION_BYTES (4 * MIB)
-#define LINK_SMALLEST_COPY (64 * KIB)
+#define LINK_SMALLEST_COPY (256 * KIB)
 #define LINK_LARGEST_COPY (64 * MIB)
 #define LINK_GROWTH_LIMIT 16
 
@@ -198,10 +198,10 @@ static double rate_of(struct rig *rig, bool (*copy)(struct rig *rig),
     }
 }
 
+// From pinned memory, this returns once the bytes have arrived.
 static bool upload_noise(struct rig *rig)
 {
-    return GPU_CALL(&rig->gpu, cuMemcpyHtoD_v2, rig->device, rig->host, rig->size) &&
-           GPU_CALL(&rig->gpu, cuStreamSynchronize, NULL);
+    return GPU_CALL(&rig->gpu, cuMemcpyHtoD_v2, rig->device, rig->host, rig->size);
 }
 
 static bool download_noise(struct rig *rig)
@@ -222,7 +222,7 @@ static bool spread_noise(struct rig *rig)
 void measure_link(void *data)
 {
     struct link_measurement *link = data;
-    struct rig rig = {0};
+    struct rig rig = {.size = LINK_SMALLEST_COPY};
     void *pinned;
     if (!gpu_open(&rig.gpu, link->library, &link->facts) || !gpu_first_kernel(&rig.gpu) ||
         !GPU_CALL(&rig.gpu, cuMemAlloc_v2, &rig.device, LINK_LARGEST_COPY) ||
@@ -230,6 +230,8 @@ void measure_link(void *data)
         return;
     rig.host = fill_with_noise(pinned, LINK_LARGEST_COPY);
     link->round_trip_s = time_call(&rig, read_counter, 1);
+    if (!upload_noise(&rig)) // the first large copy also opens connections
+        return;
     link->upload_rate = rate_of(&rig, upload_noise, link);
     if (spread_noise(&rig))
         link->download_rate = rate_of(&rig, download_noise, link);

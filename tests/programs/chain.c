@@ -34,7 +34,9 @@ struct strand {
     uint32_t *model; // what `device` must hold
     uint32_t *pinned;
     uint32_t *pageable;
-    uint32_t *mapped; // a word that kernels and host functions take turns to fold
+    // Kernels and host functions take turns to fold this word. It is atomic only because
+    // ThreadSanitizer cannot see an order that another process keeps.
+    _Atomic uint32_t *mapped;
     CUdeviceptr mapped_alias;
     uint32_t mapped_model;
     uint64_t digest;
@@ -148,9 +150,10 @@ static void download(struct strand *strand)
     check_stretch(strand, stretch, either_buffer(strand));
 }
 
-static void fold_on_host(void *word)
+static void fold_on_host(void *argument)
 {
-    *(uint32_t *)word = folded(*(uint32_t *)word, 7);
+    _Atomic uint32_t *word = argument;
+    *word = folded(*word, 7);
 }
 
 static void fold_mapped(struct strand *strand)
@@ -158,7 +161,7 @@ static void fold_mapped(struct strand *strand)
     uint32_t value = (uint32_t)random_word(&strand->dice);
     *strand->mapped = folded(*strand->mapped, 1);
     launch_fold(fold_word, strand->stream, strand->mapped_alias, value);
-    OK(cuLaunchHostFunc(strand->stream, fold_on_host, strand->mapped));
+    OK(cuLaunchHostFunc(strand->stream, fold_on_host, (void *)strand->mapped));
     launch_fold(fold_word, strand->stream, strand->mapped_alias, value);
     OK(cuStreamSynchronize(strand->stream));
     strand->mapped_model = folded(folded(folded(folded(strand->mapped_model, 1), value), 7), value);
