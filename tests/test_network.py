@@ -84,8 +84,10 @@ def site(build, short_path):
         yield Site(build, short_path, cleanup)
 
 
-@pytest.mark.concurrent
-@pytest.mark.parametrize("seed, mean_bytes, strands", [(1, 30_000, 2), (2, 400_000, 8)])
+@pytest.mark.parametrize(
+    "seed, mean_bytes, strands",
+    [pytest.param(1, 30_000, 8, marks=pytest.mark.concurrent), (2, 400_000, 4)],
+)
 def test_cuts_leave_a_computation_unchanged(site, seed, mean_bytes, strands):
     """Cuts that come often fall among calls and handshakes, and rarer ones inside large copies."""
     settings = {"CULVERT_STRANDS": str(strands)}

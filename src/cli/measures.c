@@ -185,7 +185,7 @@ static double rate_of(struct rig *rig, bool (*copy)(struct rig *rig),
             return 0;
         double seconds = seconds_since(start);
         bool long_enough = seconds - link->round_trip_s > link->copy_s / 2;
-        if (!long_enough && rig->size == LINK_LARGEST_COPY && seconds < link->copy_s / 8)
+        if (!long_enough && rig->size == LINK_LARGEST_COPY) // the first touch of the pages is slow
             seconds = time_call(rig, copy, 1);
         // The round trip is no part of the rate, but noise must not leave next to no time.
         double sending =
