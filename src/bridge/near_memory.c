@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "bridge/session.h"
 #include "bridge/transfers.h"
 #include "wire/crew.h"
@@ -141,6 +142,7 @@ static void expose(struct region *region)
 {
     struct span rest = span_intersection(region->copied, region->span);
     region->to_expose = false;
+    log_debug("%zu bytes of host memory are exposed", (size_t)region->span.size);
     bulk_await_all();
     region_expose(region);
     session_send((struct parcel){PARCEL_EXPOSE, 0, region->span.start, rest}, NULL, 0);

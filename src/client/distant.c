@@ -148,8 +148,9 @@ void distant_before(const struct call *call)
             continue;
         struct allocation copy = *named;
         state_unlock();
-        log_debug("%s exposes %zu bytes of host memory", call_traits[call->number].name,
-                  (size_t)copy.span.size);
+        log_debug("%s exposes %zu bytes of host memory, by byte %zu of %zu",
+                  call_traits[call->number].name, (size_t)copy.span.size,
+                  (size_t)((const uint8_t *)(word - 1) - call->message.bytes), call->message.size);
         distant_expose((struct span){copy.device_start, copy.span.size});
         state_lock();
         named = allocation_find(copy.span.start);

@@ -150,10 +150,10 @@ static CUresult await_complete(CUevent handle, bool blocks)
     bool has_ticket = !complete && event && event->ticket.word && event->ticket_at == untracked;
     bool ticket_came = has_ticket && ticket_is_done(event->ticket);
     complete |= ticket_came && !has_managed_variables;
-    bool queued =
-        !blocks && !complete && (!mark_is_taken(recorded) || (has_ticket && trusts_ticket(event)));
+    bool queued = !blocks && !complete && !ticket_came &&
+                  (!mark_is_taken(recorded) || (has_ticket && trusts_ticket(event)));
     state_unlock();
-    if (complete && has_ticket && mirrors_exist())
+    if (complete && ticket_came && mirrors_exist())
         mirrors_pull();
     if (complete || queued)
         return complete ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;

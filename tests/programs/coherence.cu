@@ -212,3 +212,14 @@ ACTOR(store_through_an_address_in_two_halves)
     OK(cudaDeviceSynchronize());
     printf("%u\n", *target);
 }
+
+CASE(an_event_is_complete_once_its_stream_has_been_waited_for)
+{
+    cudaStream_t stream = new_stream();
+    cudaEvent_t event = new_event();
+    for (int round = 0; round < 20; round++) {
+        OK(cudaEventRecord(event, stream));
+        OK(cudaStreamSynchronize(stream));
+        OK(cudaEventQuery(event));
+    }
+}
