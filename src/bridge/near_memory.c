@@ -110,8 +110,11 @@ static void expose_what_is_named(const void *bytes, size_t size)
         crew_read(look_for_hull, bytes, size);
     for (size_t at = 0; hull_was_named && at + sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
         uint64_t word = word_at((const char *)bytes + at);
-        if (span_holds(hull, word))
-            ask_to_expose((struct region *)range_index_find(&regions, word));
+        struct region *named =
+            span_holds(hull, word) ? (struct region *)range_index_find(&regions, word) : NULL;
+        if (may_be_exposed(named))
+            log_debug("byte %zu of %zu that are sent points into host memory", at, size);
+        ask_to_expose(named);
     }
 }
 

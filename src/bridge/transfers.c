@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "bridge/session.h"
 #include "mirror/changes.h"
+#include "wire/crew.h"
 #include "wire/notes.h"
 
 #define SMALLEST_BULK (128 * KIB)
@@ -133,6 +134,25 @@ static bool is_small(const struct region *region)
     return region->span.size <= POLLED_REGION_BYTES;
 }
 
+static ptrdiff_t twin_distance;
+static atomic_bool difference_was_found;
+
+static void compare_share(char *unused, const char *bytes, size_t size)
+{
+    (void)unused;
+    if (!difference_was_found && memcmp(bytes, bytes + twin_distance, size) != 0)
+        difference_was_found = true;
+}
+
+// With several threads, since this delays every launch and every reply.
+static bool differs(const struct region *region, struct span part)
+{
+    twin_distance = region->twin - region->bytes;
+    difference_was_found = false;
+    crew_read(compare_share, region_at(region, part.start), part.size);
+    return difference_was_found;
+}
+
 // Room must have been awaited.
 static bool send_piece(const struct region *region, struct span piece, bool forced)
 {
@@ -159,6 +179,7 @@ enum choice {
 
 static bool send_exposed(struct span span, enum choice choice)
 {
+    uint64_t changed_until = 0;
     bool any = false;
     struct span part;
     for (const struct region *region;
@@ -166,10 +187,15 @@ static bool send_exposed(struct span span, enum choice choice)
          span = span_after(span, part)) {
         if (choice != ALL_BYTES && is_small(region) != (choice == CHANGES_IF_SMALL))
             continue;
+        if (choice == CHANGES_IF_LARGE && part.start >= changed_until) {
+            session_breathe();
+            part.size = smaller(part.size, LONG_WORK_BYTES);
+            if (!differs(region, part))
+                continue;
+            changed_until = span_end(part);
+        }
         part.size = smaller(part.size, PARCEL_PAYLOAD_BYTES);
         any |= send_piece(region, part, choice == ALL_BYTES);
-        if (!is_small(region) && part.start % LONG_WORK_BYTES < PARCEL_PAYLOAD_BYTES)
-            session_breathe();
     }
     return any;
 }
@@ -195,8 +221,7 @@ static bool finds_changes(struct look *look)
     struct span part;
     for (const struct region *at; !found && (at = region_first(&exposed_regions, rest, &part));
          rest = span_after(rest, part))
-        found = is_small(at) == look->small &&
-                changes_exist(at->bytes, at->twin, (struct span){0, at->span.size});
+        found = is_small(at) == look->small && differs(at, part);
     int64_t now = clock_ns();
     look->due =
         now + (int64_t)larger(look->shortest_pause_ns, look->pauses_per_look * (now - began));

@@ -247,10 +247,13 @@ CASE(a_crowd_of_threads_waits_at_once)
     Gate gate;
     cudaEvent_t opened = new_event();
     uint32_t *words = device_words(crowd), arrived = 0;
+    std::vector<cudaStream_t> streams(crowd); // making so many may wait for a running kernel
+    for (cudaStream_t &stream : streams)
+        stream = new_stream();
     gate.hold(nullptr);
     OK(cudaEventRecord(opened));
     in_threads(crowd, [&](int id) {
-        cudaStream_t stream = new_stream();
+        cudaStream_t stream = streams[id];
         OK(cudaStreamWaitEvent(stream, opened));
         store_word<<<1, 1, 0, stream>>>(words + id, id);
         if (__atomic_add_fetch(&arrived, 1, __ATOMIC_SEQ_CST) == crowd)
