@@ -96,9 +96,10 @@ static CUresult carry_upload(struct linear_copy copy, CUstream stream)
 {
     state_lock();
     uint64_t work = clocks.work;
+    bool was_quiet = connection.distant && stream_is_quiet(stream);
     state_unlock();
     CUresult result = remote_cvCopy(copy, stream, (void *)copy.from, NULL);
-    if (!result && connection.distant) {
+    if (!result && was_quiet) {
         state_lock();
         stream_note_upload(stream, work);
         state_unlock();

@@ -133,6 +133,19 @@ static bool waits_for_memory(const struct call *call)
     }
 }
 
+// A copy on the legacy stream waits for the work of all blocking streams.
+static void note_blocking_work(const struct call *call)
+{
+    const struct stream *stream = stream_find(call->stream);
+    struct context *context = stream ? stream->context : this_thread.context;
+    if (!context || call_traits[call->number].effect != EFFECT_WORK)
+        return;
+    if (!stream_is_legacy(call->stream))
+        context->blocking_work_is_ahead |= !stream || stream->blocking;
+    else if (call->number == CALL_cvCopy && call->may_defer)
+        context->blocking_work_is_ahead = false;
+}
+
 void distant_before(const struct call *call)
 {
     const uint64_t *word = (const uint64_t *)(call->message.bytes + bytes_to_skip(call));
@@ -159,6 +172,7 @@ void distant_before(const struct call *call)
     }
     if (may_wait)
         suspect(call);
+    note_blocking_work(call);
     state_unlock();
     if (call_traits[call->number].effect != EFFECT_QUERY)
         this_thread.lane->end.memory->starts++;

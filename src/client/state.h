@@ -62,7 +62,7 @@ struct context {
     uint64_t idle_at; // the work clock at which all its work was last found finished, or zero
     bool busy;        // it may have work outstanding
     struct stream legacy;
-    bool has_blocking_streams; // or has had
+    bool blocking_work_is_ahead; // a blocking stream has had work since the legacy stream last did
     // With a distant worker: the work clock at the last call that may wait for the program, and its
     // stream; null if there are several.
     uint64_t suspected_at;

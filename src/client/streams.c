@@ -26,7 +26,6 @@ struct stream *stream_find(CUstream handle)
     if (own->context != thread->context) // the thread has one in each context
         own->idle_at = own->uploading_at = 0;
     own->context = thread->context;
-    own->context->has_blocking_streams = true;
     thread->lane->own_stream_used = true;
     return own;
 }
@@ -61,7 +60,6 @@ CUresult stream_track(CUresult result, const CUstream *handle, unsigned flags,
         return result; // a stream without a record works too, by round trips
     *stream = (struct stream){.context = context, .blocking = !(flags & CU_STREAM_NON_BLOCKING)};
     state_lock();
-    context->has_blocking_streams |= stream->blocking;
     free(handle_map_take(&streams, (uintptr_t)*handle));
     if (!handle_map_put(&streams, (uintptr_t)*handle, stream))
         free(stream);
@@ -100,14 +98,22 @@ void stream_note_idle(CUstream handle, uint64_t work)
         stream->idle_at = work;
 }
 
+bool stream_is_quiet(CUstream handle)
+{
+    const struct stream *stream = stream_find(handle);
+    if (!stream)
+        return false;
+    const struct context *context = stream->context;
+    bool stands_alone =
+        !stream->blocking || (stream == &context->legacy && !context->blocking_work_is_ahead);
+    return context->idle_at == clocks.work || stream->uploading_at == clocks.work ||
+           (stream->idle_at == clocks.work && stands_alone);
+}
+
 void stream_note_upload(CUstream handle, uint64_t work)
 {
     struct stream *stream = stream_find(handle);
-    if (!stream || clocks.work != work + 1) // it waited, or another call came between
-        return;
-    bool stands_alone = !stream->blocking || !stream->context->has_blocking_streams;
-    if (stream->context->idle_at == work || stream->uploading_at == work ||
-        (stream->idle_at == work && stands_alone))
+    if (stream && clocks.work == work + 1) // else it waited, or another call came between
         stream->uploading_at = clocks.work;
 }
 

@@ -24,8 +24,11 @@ void streams_drop_all(struct context *context);
 // Records that the stream was idle at some time after the work clock read `work`.
 void stream_note_idle(CUstream handle, uint64_t work);
 
-// Records a small upload that was sent when the work clock read `work`. Waiting for the stream
-// needs no round trip while it has nothing else.
+// Whether new work on the stream would wait for nothing but small uploads.
+bool stream_is_quiet(CUstream handle);
+
+// Records a small upload on a quiet stream, sent when the work clock read `work`. Waiting for the
+// stream needs no round trip while it has nothing else.
 void stream_note_upload(CUstream handle, uint64_t work);
 
 // Adds the record of a stream that `result` says was made. Returns `result`.

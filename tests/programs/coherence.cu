@@ -223,3 +223,18 @@ CASE(an_event_is_complete_once_its_stream_has_been_waited_for)
         OK(cudaEventQuery(event));
     }
 }
+
+CASE(a_wait_after_a_small_upload_covers_the_blocking_streams)
+{
+    uint32_t *device = device_words(1), *host = pinned_words(1), value = 1;
+    cudaStream_t blocking = new_stream(cudaStreamDefault);
+    for (uint32_t round = 1; round <= 3; round++) {
+        pause_microseconds<<<1, 1, 0, blocking>>>(20000);
+        store_word<<<1, 1, 0, blocking>>>(host, round);
+        if (round > 1)
+            OK(cudaStreamSynchronize(nullptr));
+        OK(cudaMemcpyAsync(device, &value, sizeof value, cudaMemcpyHostToDevice));
+        OK(cudaStreamSynchronize(nullptr));
+        EXPECT_EQ(load(host), round);
+    }
+}

@@ -20,6 +20,7 @@ int main(int argc, char **argv)
     CUdeviceptr token;
     CUdeviceptr inputs;
     CUevent fed;
+    CUstream blocking;
     unsigned *answer;
     void *batch;
     OK(cuInit(0));
@@ -29,6 +30,8 @@ int main(int argc, char **argv)
     OK(cuMemAlloc(&inputs, BATCH_BYTES));
     OK(cuMemAllocHost((void **)&answer, sizeof *answer));
     OK(cuMemAllocHost(&batch, BATCH_BYTES));
+    OK(cuStreamCreate(&blocking, 0));
+    OK(cuMemsetD8Async(inputs, 0, 1, blocking));
     OK(cuEventCreate(&fed, CU_EVENT_DISABLE_TIMING));
     for (unsigned step = 1; argc > 1 && step <= strtoul(argv[1], NULL, 10); step++) {
         OK(cuMemcpyHtoDAsync(token, &step, sizeof step, NULL));
