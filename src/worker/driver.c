@@ -13,6 +13,8 @@ static union {
 
 _Thread_local const struct driver *driver = &variants[0].named;
 
+_Thread_local bool driver_is_per_thread;
+
 static CUresult missing(void)
 {
     return CUDA_ERROR_NOT_SUPPORTED;
@@ -42,4 +44,10 @@ const char *driver_load(const char *path)
 void driver_select(bool per_thread_stream)
 {
     driver = &variants[per_thread_stream].named;
+    driver_is_per_thread = per_thread_stream;
+}
+
+struct driver *driver_table(bool per_thread_stream)
+{
+    return &variants[per_thread_stream].named;
 }

@@ -10,3 +10,9 @@ extern _Thread_local const struct driver *driver;
 const char *driver_load(const char *path);
 
 void driver_select(bool per_thread_stream);
+
+// For a layer that stands between the worker's calls and the driver: it copies both tables, puts
+// its own functions in them, and calls its copy of the variant in use. Do so before any thread
+// starts.
+struct driver *driver_table(bool per_thread_stream);
+extern _Thread_local bool driver_is_per_thread;

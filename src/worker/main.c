@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "wire/own_account.h"
 #include "wire/socket.h"
 #include "worker/address_space.h"
 #include "worker/callbacks.h"
@@ -95,7 +96,7 @@ static _Noreturn void serve(int client)
 int main(int argc, char **argv)
 {
     bool warm = argc == 4 && strcmp(argv[3], "--warm") == 0;
-    if (argc != 3 + warm || strcmp(argv[1], "--driver") != 0) {
+    if (argc != 3 + warm || strcmp(argv[1], "--driver") != 0 || !own_account_open()) {
         log_error("only `culvert serve` starts this program");
         return EXIT_USAGE;
     }

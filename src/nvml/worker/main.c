@@ -13,6 +13,7 @@
 #include "nvml/worker/pids.h"
 #include "nvml/worker_calls.h"
 #include "wire/greeting.h"
+#include "wire/own_account.h"
 #include "wire/shared_file.h"
 #include "wire/socket.h"
 
@@ -78,6 +79,7 @@ int main(int argc, char **argv)
 {
     static struct hello hello;
     if (argc != 5 || strcmp(argv[1], "--driver") != 0 || strcmp(argv[3], "--nvml") != 0 ||
+        !own_account_open() ||
         !socket_receive(WORKER_MANAGER_FD, &hello, sizeof hello, &client_socket) ||
         client_socket < 0) {
         log_error("this program is started by the server; use `culvert serve`");

@@ -1,0 +1,25 @@
+// The CUDA and NVML workers that have a client, those that an earlier manager started included.
+#pragma once
+#include "manager/tenants.h"
+
+// Freed when its worker has ended, which happens only between two turns of the manager's loop. So
+// keep `worker` or a field here, and no pointer, from one turn to the next.
+struct client {
+    struct client *next;
+    pid_t worker; // also its ID for `culvert ps` and the like
+    enum service service;
+    struct origin origin;
+    struct tenant *tenant;
+    struct account *account; // its worker can write to it
+    unsigned ledger_slot;
+    uint64_t gpu_limit;              // its own, from `run --memory`; zero is none
+    int64_t started;                 // in seconds since 1970
+    char devices[DEVICE_LIST_BYTES]; // as its worker's CUDA_VISIBLE_DEVICES; empty for all
+};
+
+struct client *clients_first(void);
+struct client *client_find(pid_t worker);
+
+// Kills the worker, and logs the reason with the client's name.
+__attribute__((format(printf, 2, 3))) void client_end(struct client *client, const char *format,
+                                                      ...);

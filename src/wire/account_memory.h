@@ -1,0 +1,16 @@
+// Memory quotas, as a manager and its workers share them.
+#pragma once
+#include <stdalign.h>
+#include <stdatomic.h>
+
+#include "base/numbers.h"
+
+// What one worker holds, in bytes.
+struct ledger_slot {
+    _Atomic uint64_t gpu;
+    _Atomic uint64_t pinned;
+};
+
+struct account_memory {
+    _Atomic uint64_t gpu_limit; // this client's own, set before its hello; zero is none
+};
