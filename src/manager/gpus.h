@@ -1,0 +1,58 @@
+// The manager's survey of the GPUs through NVML. A thread does the asking, and only when a sample
+// is wanted, so a stuck NVML never holds up the manager. Call all of this on the loop's thread.
+#pragma once
+#include "manager/tenants.h"
+#include "manager/watch.h"
+#include "manager/workers.h"
+
+#define GPU_LIMIT 32
+#define GPU_TEXT_BYTES 96
+#define UTILISATION_UNKNOWN (-1)
+
+struct gpu_facts {
+    unsigned index; // NVML's
+    char uuid[GPU_TEXT_BYTES];
+    char name[GPU_TEXT_BYTES];
+    uint64_t total; // in bytes; zero if NVML does not say
+    uint64_t free;
+    int utilisation; // in percent
+    bool offered;    // the server's own CUDA_VISIBLE_DEVICES allows it
+};
+
+enum sight {
+    SIGHT_UNKNOWN, // no worker has held GPU memory during a sample yet
+    SIGHT_CLEAR,
+    SIGHT_BLIND // NVML is missing, or does not list the workers under the ids that we know
+};
+
+struct survey {
+    int64_t taken; // by clock_ns, when the sample was begun; zero before the first
+    enum sight sight;
+    unsigned count; // zero without NVML
+    struct gpu_facts gpus[GPU_LIMIT];
+};
+
+// Loads nothing yet.
+void gpus_start(const struct backend *backend);
+void gpus_watch(struct watch *watch);
+void gpus_serve(const struct watch *watch);
+
+// The latest sample. Never null; it changes only in gpus_serve and gpus_choose.
+const struct survey *gpus_survey(void);
+
+// Whether the latest sample was begun at `time` or later. If not, one is asked for, and the loop
+// turns when it has come. A stuck NVML never answers, so keep a deadline of your own.
+bool gpus_sampled_since(int64_t time);
+
+// What the latest sample shows a worker to hold on survey->gpus[gpu], or on all of them.
+uint64_t gpus_held_on(pid_t worker, unsigned gpu);
+uint64_t gpus_held(pid_t worker);
+
+// Whether a list such as a client's `devices` names the GPU. An empty list names all on offer.
+bool gpus_list_names(const char *list, const struct gpu_facts *gpu);
+
+// The CUDA_VISIBLE_DEVICES for a new worker: those of `allowed` that the server offers, the one
+// with most room first. Empty means that the worker keeps the server's own; NO_DEVICES that none
+// is left. Only where there may be a choice does it wait for a sample, and then briefly.
+#define NO_DEVICES "-1"
+void gpus_choose(const char *allowed, char chosen[DEVICE_LIST_BYTES]);
