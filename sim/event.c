@@ -127,6 +127,21 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
     return cuEventRecordWithFlags(event, stream, CU_EVENT_RECORD_DEFAULT);
 }
 
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
+{
+    ENTER(NEED_INIT);
+    TRY(context_resolve(&context));
+    TRY(event_check(event));
+    REQUIRE(event->context == context, INVALID_HANDLE);
+    REQUIRE(!event->shared, NOT_SUPPORTED);
+    TRY(capture_forbid_in_context(context));
+    CUstream legacy = CU_STREAM_LEGACY;
+    TRY(stream_resolve(&(struct call){.context = context}, &legacy));
+    event_queue_record(event, legacy);
+    event->recorded.whole_context = true;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
 {
     ENTER(NEED_INIT);

@@ -50,6 +50,11 @@ uint64_t ledger_in_use(int physical)
     return smaller(SIM_DEVICE_BYTES, own_use[physical] + others);
 }
 
+uint64_t ledger_own_use(int physical)
+{
+    return own_use[physical];
+}
+
 bool ledger_charge(int physical, uint64_t bytes)
 {
     if (bytes > SIM_DEVICE_BYTES - ledger_in_use(physical))

@@ -10,3 +10,4 @@ bool ledger_charge(int physical, uint64_t bytes);
 void ledger_refund(int physical, uint64_t bytes);
 
 uint64_t ledger_in_use(int physical);
+uint64_t ledger_own_use(int physical);

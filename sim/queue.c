@@ -55,9 +55,20 @@ static bool blocking_streams_are_past(CUcontext context, uint64_t ticket)
     return true;
 }
 
+bool queue_is_empty(void)
+{
+    CUstream stream = known_streams;
+    while (stream && !stream->head)
+        stream = stream->next_known;
+    return !stream;
+}
+
 bool queue_has_reached(struct position position)
 {
     CUstream stream = position.stream;
+    for (CUstream other = known_streams; position.whole_context && other; other = other->next_known)
+        if (other->context == stream->context && has_work_up_to(other, position.ticket))
+            return false;
     if (stream && stream == stream->context->legacy_stream)
         return blocking_streams_are_past(stream->context, position.ticket);
     return !stream || !has_work_up_to(stream, position.ticket);
@@ -123,7 +134,7 @@ void queue_push(CUstream stream, struct work *work)
 
 struct position queue_position(CUstream stream)
 {
-    return (struct position){stream, last_ticket};
+    return (struct position){.stream = stream, .ticket = last_ticket};
 }
 
 void queue_await(struct position position)

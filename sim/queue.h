@@ -37,6 +37,8 @@ struct position queue_position(CUstream stream);
 // The legacy stream's position takes in the earlier work of the blocking streams.
 bool queue_has_reached(struct position position);
 
+bool queue_is_empty(void); // all of them
+
 // These release the lock while they wait.
 void queue_await(struct position position);
 void queue_await_context(CUcontext context);

@@ -22,6 +22,7 @@ struct extent {
 struct position {
     CUstream stream; // null for no work
     uint64_t ticket;
+    bool whole_context; // and all that the other streams of its context were given
 };
 
 struct work {

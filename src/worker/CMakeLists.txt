@@ -1,6 +1,8 @@
 add_executable(culvert-worker address_space.c batch.c callbacks.c contexts.c copies.c devices.c driver.c
                environment.c files.c functions.c graphs.c jit.c lanes.c launches.c main.c memory.c
                modules.c output.c status.c streams.c variables.c ${GENERATED_DIR}/worker_calls.c)
+target_sources(culvert-worker PRIVATE suspension.c suspension_gate.c suspension_releases.c
+               suspension_room.c suspension_ties.c)
 add_dependencies(culvert-worker generate-cuda)
 target_link_libraries(culvert-worker call-traits mirror wire ${CMAKE_DL_LIBS} pthread)
 set_target_properties(culvert-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${LIBEXEC_DIR})

@@ -11,6 +11,7 @@
 #include "worker/contexts.h"
 #include "worker/driver.h"
 #include "worker/status.h"
+#include "worker/suspension.h"
 #include "worker/variables.h"
 
 // Launches come some 30 µs apart and a wake-up costs half that.
@@ -181,7 +182,7 @@ static void serve_next(struct lane *lane)
     follow((const uint64_t *)request->in.end, header->follow_count);
 
     message_extend(&request->reply, sizeof(struct reply_header));
-    CUresult result = run(header, request);
+    CUresult result = suspension_gate(header, request, run);
     bool deferred = header->flags & REQUEST_DEFERRED;
     if (result)
         status_note_failure(header->call, result, deferred);

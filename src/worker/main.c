@@ -15,6 +15,7 @@
 #include "worker/lanes.h"
 #include "worker/output.h"
 #include "worker/status.h"
+#include "worker/suspension.h"
 
 #define EXIT_USAGE 2
 
@@ -38,6 +39,7 @@ static int prepare(const char *driver_path, const struct hello *hello)
                  problem);
         return -1;
     }
+    suspension_track();
     int status_file = status_create();
     if (status_file < 0)
         snprintf(refusal, sizeof refusal, "its worker cannot make shared memory: %m");
@@ -115,5 +117,6 @@ int main(int argc, char **argv)
     }
     greeting_admit(client, status_file);
     close(status_file);
+    suspension_start(argv[2]);
     serve(client);
 }

@@ -1,0 +1,5 @@
+#pragma once
+#include "call.h"
+
+// Blocks the named call while the process is locked or checkpointed. Needs the lock.
+CUresult checkpoint_admit(const char *name);
