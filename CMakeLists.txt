@@ -29,7 +29,7 @@ set(GENERATED_DIR ${CMAKE_BINARY_DIR}/generated)
 include_directories(src ${GENERATED_DIR})
 include_directories(SYSTEM ${CUDA_INCLUDE_DIR} ${NVML_INCLUDE_DIR})
 
-foreach(part gen src/base src/wire src/mirror src/tables src/client src/worker src/nvml src/link
+foreach(part gen src/base src/wire src/confine src/mirror src/tables src/client src/worker src/nvml src/link
         src/bridge src/access src/gateway src/manager src/cli src/mem sim bench tests)
   if(EXISTS ${CMAKE_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})

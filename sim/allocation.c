@@ -7,6 +7,7 @@
 #include "base/range_index.h"
 #include "capture.h"
 #include "device.h"
+#include "ipc.h"
 #include "ledger.h"
 #include "queue.h"
 
@@ -51,6 +52,8 @@ static void finish_allocation(void *object)
     if (allocation->kind == MEMORY_REGISTERED || allocation->kind == MEMORY_MAPPED)
         return;
     munmap((void *)allocation->span.start, size);
+    if (allocation->kind == MEMORY_DEVICE)
+        ipc_withdraw(allocation->arena_offset);
     if (allocation->kind != MEMORY_IMPORTED)
         fallocate(arena_file(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                   (off_t)allocation->arena_offset, (off_t)size);

@@ -5,6 +5,7 @@
 #include "allocation.h"
 #include "base/clock.h"
 #include "capture.h"
+#include "ipc.h"
 #include "stream.h"
 
 #define EVENT_FLAGS (CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS)
@@ -12,7 +13,10 @@
 // The shared counts stay mapped, since queued work may still use them.
 static void finish_event(void *event)
 {
-    free(((CUevent)event)->capture_tails);
+    CUevent ending = event;
+    free(ending->capture_tails);
+    if (ending->flags & CU_EVENT_INTERPROCESS)
+        ipc_withdraw(ending->shared_offset);
 }
 
 struct object_kind event_kind = {.size = sizeof(struct CUevent_st), .finish = finish_event};
@@ -40,7 +44,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags)
     if (flags & CU_EVENT_INTERPROCESS) {
         REQUIRE(flags & CU_EVENT_DISABLE_TIMING, INVALID_VALUE);
         shared = arena_map(NULL, PAGE_BYTES, &offset);
-        REQUIRE(shared, OUT_OF_MEMORY);
+        REQUIRE(shared && ipc_publish(shared, PAGE_BYTES, offset), OUT_OF_MEMORY);
     }
     *event = event_new(call.context, flags);
     (*event)->shared = shared;

@@ -1,12 +1,18 @@
-// Memory and events shared between processes. The importer maps the exporter's arena from /proc.
+// Memory and events shared between processes. Each export is a file from shm_open, as the
+// real driver's events are.
+#include "ipc.h"
+
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "allocation.h"
 #include "context.h"
 #include "event.h"
+#include "queue.h"
 
 #define MEMORY_MAGIC 0x6d656d6f72790a00ULL
 #define EVENT_MAGIC 0x6576656e74730a00ULL
@@ -14,14 +20,81 @@
 struct exported {
     uint64_t magic;
     int process;
-    int file;
+    int unused;
     uint64_t offset;
     uint64_t size;
 };
 
+#define NAME_BYTES 64
+
+// The offsets of the files that this process has made. Guarded by sim_lock.
+static uint64_t *published;
+static size_t published_count;
+static pid_t publisher;
+
+static void name_file(char name[NAME_BYTES], int process, uint64_t offset)
+{
+    snprintf(name, NAME_BYTES, "/cuda.shm.%x.%x.%lx", getuid(), process, offset / PAGE_BYTES);
+}
+
+static uint64_t *find_published(uint64_t offset)
+{
+    for (size_t i = 0; i < published_count; i++)
+        if (published[i] == offset)
+            return &published[i];
+    return NULL;
+}
+
+bool ipc_publish(void *memory, size_t size, uint64_t offset)
+{
+    if (find_published(offset))
+        return true;
+    uint64_t *more = reallocarray(published, published_count + 1, sizeof *published);
+    if (!more)
+        return false;
+    published = more;
+    publisher = getpid();
+    char name[NAME_BYTES];
+    name_file(name, publisher, offset);
+    int file = shm_open(name, O_RDWR | O_CREAT | O_TRUNC, S_IRUSR | S_IWUSR);
+    if (file < 0)
+        return false;
+    // Only what was ever touched is copied.
+    bool moved = ftruncate(file, (off_t)round_up(size, PAGE_BYTES)) == 0;
+    for (off_t at = (off_t)offset, end = at + (off_t)size;
+         moved && (at = lseek(arena_file(), at, SEEK_DATA)) >= 0 && at < end; at += PAGE_BYTES)
+        moved = pwrite(file, (char *)memory + (at - offset), PAGE_BYTES, at - (off_t)offset) ==
+                PAGE_BYTES;
+    moved = moved && mmap(memory, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0) !=
+                         MAP_FAILED;
+    close(file);
+    if (moved)
+        published[published_count++] = offset;
+    else
+        shm_unlink(name);
+    return moved;
+}
+
+void ipc_withdraw(uint64_t offset)
+{
+    uint64_t *found = find_published(offset);
+    if (!found)
+        return;
+    char name[NAME_BYTES];
+    name_file(name, publisher, offset);
+    shm_unlink(name);
+    *found = published[--published_count];
+}
+
+__attribute__((destructor)) static void withdraw_all(void)
+{
+    while (published_count && publisher == getpid())
+        ipc_withdraw(published[0]);
+}
+
 static void write_handle(char *handle, uint64_t magic, uint64_t offset, uint64_t size)
 {
-    struct exported shared = {magic, getpid(), arena_file(), offset, size};
+    struct exported shared = {magic, getpid(), 0, offset, size};
     memset(handle, 0, CU_IPC_HANDLE_SIZE);
     memcpy(handle, &shared, sizeof shared);
 }
@@ -36,12 +109,11 @@ static CUresult read_handle(struct exported *shared, const char *handle, uint64_
 
 static CUresult map_export(void **memory, const struct exported *shared)
 {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", shared->process, shared->file);
-    int file = open(path, O_RDWR | O_CLOEXEC);
+    char name[NAME_BYTES];
+    name_file(name, shared->process, shared->offset);
+    int file = shm_open(name, O_RDWR, 0);
     REQUIRE(file >= 0, INVALID_HANDLE);
-    *memory =
-        mmap(NULL, shared->size, PROT_READ | PROT_WRITE, MAP_SHARED, file, (off_t)shared->offset);
+    *memory = mmap(NULL, shared->size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     close(file);
     return *memory == MAP_FAILED ? CUDA_ERROR_MAP_FAILED : CUDA_SUCCESS;
 }
@@ -51,6 +123,12 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
     ENTER(NEED_GOOD_CONTEXT);
     const struct allocation *found = allocation_at(address);
     REQUIRE(handle && found && found->kind == MEMORY_DEVICE, INVALID_VALUE);
+    if (!find_published(found->arena_offset)) {
+        queue_await_context(found->context); // a kernel's writes would be lost in the move
+        REQUIRE(found == allocation_at(address), INVALID_VALUE);
+        REQUIRE(ipc_publish((void *)found->span.start, found->span.size, found->arena_offset),
+                MAP_FAILED);
+    }
     write_handle(handle->reserved, MEMORY_MAGIC, found->arena_offset, found->span.size);
     return CUDA_SUCCESS;
 }

@@ -16,12 +16,20 @@ static uint64_t own_use[SIM_DEVICE_LIMIT];
 static int shared_folder(void)
 {
     static int folder = -1;
-    if (folder < 0) {
+    static pid_t opener;
+    if (opener != getpid()) {
+        opener = getpid();
         char path[32];
         snprintf(path, sizeof path, "/proc/%d", getppid());
         folder = open(path, O_RDONLY | O_CLOEXEC);
     }
     return folder;
+}
+
+// A confined worker could not open it later.
+__attribute__((constructor)) static void open_early(void)
+{
+    shared_folder();
 }
 
 static void set_lock(short type, int physical, uint64_t offset, uint64_t bytes)

@@ -1,8 +1,11 @@
 #include "manager/roster.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -15,9 +18,24 @@ int roster_create(void)
 
 void roster_write(int roster, size_t slot, struct roster_entry entry)
 {
+    if (entry.client && !entry.realm)
+        entry.standing = standing_of(entry.client);
     if (pwrite(roster, &entry, sizeof entry, (off_t)(slot * sizeof entry)) < 0)
         log_once(LOG_WARN, "NVML's process lists will show workers in place of clients: %s",
                  strerror(errno));
+}
+
+void roster_make_read_only(int roster)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", roster);
+    int reader = fchmod(roster, S_IRUSR) == 0 ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    if (reader < 0) {
+        close(roster);
+        return;
+    }
+    dup2(reader, roster);
+    close(reader);
 }
 
 bool roster_find(int roster, pid_t worker, struct roster_entry *entry)

@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "base/pid_namespace.h"
+
 #define WORKER_ROSTER_FD 4 // where an NVML worker finds the file
 
 // Ids are those of the manager's pid namespace; a client outside it has 0. But a remote client has
@@ -14,12 +16,17 @@ struct roster_entry {
     pid_t worker; // 0 in an empty slot
     pid_t client;
     uint64_t realm; // stands for a tenant and a pid namespace elsewhere; 0 for a local client
+    struct standing standing; // of a local client, which a confined worker cannot look up
 };
 
 // Returns -1 with errno set on failure.
 int roster_create(void);
 
+// Fills in the standing.
 void roster_write(int roster, size_t slot, struct roster_entry entry);
+
+// For a worker that is about to be confined: the descriptor, and any reopened one, cannot write.
+void roster_make_read_only(int roster);
 
 // False if the process is not a worker with a client.
 bool roster_find(int roster, pid_t worker, struct roster_entry *entry);

@@ -23,7 +23,7 @@ set_target_properties(nvml-client PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
 add_executable(culvert-nvml-worker ${generated}/worker_calls.c worker/codecs.c worker/devices.c
                worker/driver.c worker/events.c worker/handles.c worker/main.c worker/mig.c
                worker/pids.c worker/processes.c worker/smi_table.c)
-target_link_libraries(culvert-nvml-worker PRIVATE wire roster ${CMAKE_DL_LIBS})
+target_link_libraries(culvert-nvml-worker PRIVATE confine wire roster ${CMAKE_DL_LIBS})
 set_target_properties(culvert-nvml-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${LIBEXEC_DIR})
 
 add_dependencies(nvml-client generate-nvml)

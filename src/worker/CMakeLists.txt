@@ -4,5 +4,5 @@ add_executable(culvert-worker address_space.c batch.c callbacks.c contexts.c cop
 target_sources(culvert-worker PRIVATE suspension.c suspension_gate.c suspension_releases.c
                suspension_room.c suspension_ties.c)
 add_dependencies(culvert-worker generate-cuda)
-target_link_libraries(culvert-worker call-traits mirror wire ${CMAKE_DL_LIBS} pthread)
+target_link_libraries(culvert-worker call-traits confine mirror wire ${CMAKE_DL_LIBS} pthread)
 set_target_properties(culvert-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${LIBEXEC_DIR})

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "confine/confine.h"
 #include "wire/own_account.h"
 #include "wire/socket.h"
 #include "worker/address_space.h"
@@ -24,6 +25,8 @@ static char refusal[sizeof((struct welcome){0}).refusal];
 // Returns the status page's file, or -1 with the cause in `refusal`.
 static int prepare(const char *driver_path, const struct hello *hello)
 {
+    if (refusal[0])
+        return -1;
     if (!address_space_confine(hello)) {
         snprintf(refusal, sizeof refusal,
                  "its worker cannot reserve address space; start it with `ulimit -v unlimited`, "
@@ -92,6 +95,7 @@ static _Noreturn void serve(int client)
             _exit(EXIT_FAILURE);
         }
     }
+    confine_leave();
     _exit(EXIT_SUCCESS);
 }
 
@@ -102,6 +106,9 @@ int main(int argc, char **argv)
         log_error("only `culvert serve` starts this program");
         return EXIT_USAGE;
     }
+    struct problem problem;
+    if (!confine(&own_account->terms, argv[2], NULL, &problem))
+        snprintf(refusal, sizeof refusal, "%s", problem.text);
     int status_file = warm ? prepare_warm(argv[2]) : -1;
 
     static struct hello hello;

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "confine/confine.h"
 #include "nvml/mailbox.h"
 #include "nvml/worker/driver.h"
 #include "nvml/worker/pids.h"
@@ -75,31 +76,40 @@ static _Noreturn void serve(struct mailbox *mailbox)
     }
 }
 
+// A refusal is the client's to report, so it is no abnormal end here. Exit handlers, such as a
+// sanitizer's, may need more than a confined process has.
+static _Noreturn void refuse(const char *before, const char *cause, const char *after)
+{
+    greeting_refuse(client_socket, "%s%s%s", before, cause, after);
+    _exit(EXIT_SUCCESS);
+}
+
 int main(int argc, char **argv)
 {
-    static struct hello hello;
     if (argc != 5 || strcmp(argv[1], "--driver") != 0 || strcmp(argv[3], "--nvml") != 0 ||
-        !own_account_open() ||
-        !socket_receive(WORKER_MANAGER_FD, &hello, sizeof hello, &client_socket) ||
-        client_socket < 0) {
+        !own_account_open()) {
         log_error("this program is started by the server; use `culvert serve`");
         return EXIT_FAILURE;
     }
+    pids_prepare();
+    struct problem problem;
+    const char *cuda = getenv("CUDA_VISIBLE_DEVICES") ? argv[2] : NULL; // needed only to read that
+    bool is_confined = confine(&own_account->terms, cuda, argv[4], &problem);
+
+    static struct hello hello;
+    if (!socket_receive(WORKER_MANAGER_FD, &hello, sizeof hello, &client_socket) ||
+        client_socket < 0)
+        _exit(EXIT_FAILURE);
     close(WORKER_MANAGER_FD);
-    // A refusal is the client's to report, so it is no abnormal end here.
-    if (!driver_open(argv[4], argv[2])) {
-        greeting_refuse(client_socket,
-                        "the server cannot load NVML: %s; run `culvert doctor` there", dlerror());
-        return EXIT_SUCCESS;
-    }
-    pids_open(client_socket);
+    if (!is_confined)
+        refuse("", problem.text, "");
+    if (!driver_open(argv[4], argv[2]))
+        refuse("the server cannot load NVML: ", dlerror(), "; run `culvert doctor` there");
+    pids_open();
     int file = shared_file_create("culvert-nvml", sizeof(struct mailbox));
     struct mailbox *mailbox = file < 0 ? NULL : shared_file_map(file, 0, sizeof *mailbox);
-    if (!mailbox || !thread_start("watch-client", end_with_client, NULL)) {
-        greeting_refuse(client_socket, "its worker cannot start: %s; run `culvert doctor` there",
-                        strerror(errno));
-        return EXIT_SUCCESS;
-    }
+    if (!mailbox || !thread_start("watch-client", end_with_client, NULL))
+        refuse("its worker cannot start: ", strerror(errno), "; run `culvert doctor` there");
     greeting_admit(client_socket, file);
     close(file);
     serve(mailbox);

@@ -10,14 +10,19 @@ static uint64_t viewer_realm; // 0 if it is on this machine
 static struct standing viewer_standing;
 static unsigned server_depth;
 
-void pids_open(int client_socket)
+void pids_prepare(void)
 {
-    struct roster_entry own;
-    if (roster_find(WORKER_ROSTER_FD, getpid(), &own))
-        viewer_realm = own.realm;
-    viewer = peer_process(client_socket);
-    viewer_standing = standing_of(viewer);
     server_depth = standing_of(getpid()).depth;
+    roster_make_read_only(WORKER_ROSTER_FD);
+}
+
+void pids_open(void)
+{
+    struct roster_entry own = {0};
+    roster_find(WORKER_ROSTER_FD, getpid(), &own);
+    viewer_realm = own.realm;
+    viewer = own.client;
+    viewer_standing = own.standing;
 }
 
 bool pid_for_client(unsigned *pid)
@@ -35,7 +40,8 @@ bool pid_for_client(unsigned *pid)
         *pid = (unsigned)process;
         return true;
     }
-    struct standing standing = standing_of(process);
+    // A confined worker cannot look up a process that is no client, and leaves it out.
+    struct standing standing = entry.worker ? entry.standing : standing_of(process);
     *pid = standing.own_id;
     return standing.depth &&
            (process == viewer ||

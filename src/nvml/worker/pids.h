@@ -2,7 +2,9 @@
 #pragma once
 #include <stdbool.h>
 
-void pids_open(int client_socket);
+// Before the worker is confined, and once it has its client.
+void pids_prepare(void);
+void pids_open(void);
 
 // A worker stands for its client. False if the process is outside the client's pid namespace.
 bool pid_for_client(unsigned *pid);
