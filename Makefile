@@ -1,8 +1,10 @@
 # Each goal first gets what the machine lacks. docs/development.md has the details.
 BUILD ?= build
 PYTEST_ARGS ?=
+FUZZ_SECONDS ?= 60
+FUZZERS ?= config handshake image link parcels request
 
-.PHONY: all demo test lint clean
+.PHONY: all demo test lint fuzzers fuzz clean
 .NOTPARALLEL:
 
 # $(call build,FOLDER,SANITIZERS,TARGETS)
@@ -25,7 +27,17 @@ lint:
 	$(call build,$(BUILD),,all)
 	@scripts/lint $(BUILD)
 
-test:
+# Without optimisation they build several times as fast, and no check is optimised away.
+fuzzers:
+	@scripts/get-dependencies fuzz
+	@cmake -S . -B $(BUILD)-fuzz -G Ninja -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Fuzz \
+		-DCMAKE_C_FLAGS_FUZZ=-g1 -DCULVERT_SANITIZE=address,undefined,fuzzer-no-link >/dev/null
+	@cmake --build $(BUILD)-fuzz --target fuzzers
+
+fuzz: fuzzers
+	@tests/fuzz/run-all $(BUILD)-fuzz $(FUZZ_SECONDS) $(FUZZERS)
+
+test: fuzzers
 	@scripts/get-dependencies test
 	$(call build,$(BUILD),,all test-programs)
 	@scripts/lint $(BUILD)
@@ -34,6 +46,6 @@ test:
 	@CULVERT_BUILD=$(BUILD):$(BUILD)-asan:$(BUILD)-tsan .deps/venv/bin/pytest -q -n auto $(PYTEST_ARGS)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz
 
 comma := ,

@@ -3,7 +3,7 @@
 #include "wire/private_calls.h"
 
 // The most pageable bytes that one message carries; a larger copy is cut up.
-#define CARRIED_BYTES_LIMIT (256 * MIB)
+#define CARRIED_BYTES_LIMIT (64 * MIB)
 
 // Whether the address is the program's alone, so that the worker cannot reach it as it is.
 bool is_pageable(uint64_t address);

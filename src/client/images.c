@@ -1,6 +1,5 @@
 #include "client/images.h"
 
-#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -12,51 +11,15 @@
 #include "base/maps.h"
 #include "client/connection.h"
 #include "client/distant.h"
+#include "wire/image_size.h"
 #include "wire/shared_file.h"
 
 // Below this, copying is quicker than finding the file that the image lies in.
 #define SHARE_BY_FILE_BYTES (2 * MIB)
-#define FATBIN_MAGIC 0xba55ed50U
-
-struct fatbin_header {
-    uint32_t magic;
-    uint16_t version;
-    uint16_t header_size;
-    uint64_t contents_size;
-};
-
-static size_t elf_size(const char *image)
-{
-    Elf64_Ehdr header;
-    memcpy(&header, image, sizeof header);
-    size_t size = larger(header.e_shoff + (size_t)header.e_shnum * header.e_shentsize,
-                         header.e_phoff + (size_t)header.e_phnum * header.e_phentsize);
-    size_t section_count = header.e_shnum;
-    for (size_t i = 0; header.e_shoff && i < larger(section_count, 1); i++) {
-        Elf64_Shdr section;
-        memcpy(&section, image + header.e_shoff + i * header.e_shentsize, sizeof section);
-        if (!section_count) // too many for the header, so the first section has the count
-            section_count = section.sh_size;
-        else if (section.sh_type > SHT_NULL && section.sh_type < SHT_NOBITS)
-            size = larger(size, section.sh_offset + section.sh_size);
-    }
-    return larger(size, larger(header.e_shoff + section_count * header.e_shentsize, sizeof header));
-}
 
 static bool starts_with(const void *image, uint32_t magic)
 {
     return strncmp(image, (const char *)&magic, sizeof magic) == 0;
-}
-
-static size_t image_size(const char *image)
-{
-    if (strncmp(image, ELFMAG, SELFMAG) == 0)
-        return elf_size(image);
-    if (!starts_with(image, FATBIN_MAGIC))
-        return strlen(image) + 1;
-    struct fatbin_header header;
-    memcpy(&header, image, sizeof header);
-    return header.header_size + header.contents_size;
 }
 
 struct search {
@@ -96,7 +59,7 @@ static int copy_to_file(const char *bytes, size_t size)
 // A large image usually lies in a library on disk, which the worker can map without any copy.
 static CUresult send_part(const void *bytes, size_t size, struct sent_image *sent)
 {
-    if (!bytes || sent->facts.part_count == IMAGE_PART_LIMIT)
+    if (!size || sent->facts.part_count == IMAGE_PART_LIMIT)
         return CUDA_ERROR_INVALID_IMAGE;
     struct search search = {{(uintptr_t)bytes, size}, -1, 0};
     if (size >= SHARE_BY_FILE_BYTES)
@@ -118,6 +81,11 @@ static CUresult send_part(const void *bytes, size_t size, struct sent_image *sen
     return CUDA_SUCCESS;
 }
 
+static CUresult send_unbounded(const void *image, struct sent_image *sent)
+{
+    return send_part(image, image ? image_size(image, IMAGE_SIZE_LIMIT) : 0, sent);
+}
+
 CUresult image_send(const void *image, struct sent_image *sent)
 {
     sent->facts = (struct image_facts){0};
@@ -125,13 +93,13 @@ CUresult image_send(const void *image, struct sent_image *sent)
     if (result || !image)
         return result ? result : CUDA_ERROR_INVALID_VALUE;
     if (!starts_with(image, FATBIN_WRAPPER_MAGIC))
-        return send_part(image, image_size(image), sent);
+        return send_unbounded(image, sent);
     const struct fatbin_wrapper *wrapper = image;
     sent->facts.wrapper_version = (uint32_t)wrapper->version;
-    result = send_part(wrapper->image, wrapper->image ? image_size(wrapper->image) : 0, sent);
+    result = send_unbounded(wrapper->image, sent);
     for (const void **linked = wrapper->version == 2 ? wrapper->linked : NULL;
          !result && linked && *linked; linked++)
-        result = send_part(*linked, image_size(*linked), sent);
+        result = send_unbounded(*linked, sent);
     return result;
 }
 
@@ -151,7 +119,7 @@ char *read_whole_file(const char *path, size_t *size)
     return bytes;
 }
 
-// Its length is known, so a damaged file is left for the driver to judge.
+// The driver gets no length, so it would read past the end of a file that was cut short.
 CUresult image_send_file(const char *path, struct sent_image *sent)
 {
     sent->facts = (struct image_facts){0};
@@ -160,7 +128,9 @@ CUresult image_send_file(const char *path, struct sent_image *sent)
         return result ? result : CUDA_ERROR_INVALID_VALUE;
     size_t size;
     char *bytes = read_whole_file(path, &size);
-    result = bytes ? send_part(bytes, size + 1, sent) : CUDA_ERROR_FILE_NOT_FOUND;
+    if (!bytes)
+        return CUDA_ERROR_FILE_NOT_FOUND;
+    result = send_part(bytes, image_size(bytes, size + 1) ? size + 1 : 0, sent);
     free(bytes);
     return result;
 }

@@ -2,6 +2,8 @@
 
 #include "wire/shared_file.h"
 
+#define RECEIVED_AT_ONCE (128 * KIB)
+
 bool lane_open(struct lane_end *end, int file, enum lane_role role, const struct patience *patience)
 {
     struct lane_memory *memory = shared_file_map(file, 0, sizeof *memory);
@@ -32,12 +34,16 @@ bool lane_send(struct lane_end *end, struct message *message)
 bool lane_receive(struct lane_end *end, struct message *message, size_t header_size)
 {
     uint32_t size;
-    if (!ring_read(&end->in, &size, sizeof size) || size < header_size || size % FIELD_ALIGNMENT)
+    if (!ring_read(&end->in, &size, sizeof size) || size < header_size || size % FIELD_ALIGNMENT ||
+        size > MESSAGE_LIMIT)
         return false;
-    uint8_t *bytes = message_extend(message, size);
-    if (!bytes || !ring_read(&end->in, bytes + sizeof size, size - sizeof size))
-        return false;
-    memcpy(bytes, &size, sizeof size);
+    // The size is only a claim, so the memory grows as the bytes come.
+    for (size_t got = sizeof size; got < size; got = message->size) {
+        if (!message_extend(message, smaller(size - message->size, RECEIVED_AT_ONCE)) ||
+            !ring_read(&end->in, message->bytes + got, message->size - got))
+            return false;
+    }
+    memcpy(message->bytes, &size, sizeof size);
     ring_align(&end->in);
     return true;
 }

@@ -1,11 +1,16 @@
 #include "wire/message.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
+
+static _Atomic size_t grown_bytes; // of all messages
 
 void message_release(struct message *message)
 {
-    if (message->bytes != message->local)
+    if (message->bytes != message->local) {
         free(message->bytes);
+        grown_bytes -= message->capacity;
+    }
     message_init(message);
 }
 
@@ -17,9 +22,14 @@ bool message_grow(struct message *message, size_t more)
         return false;
     }
     size_t needed = round_up(message->size + more, PAGE_BYTES) + PAGE_BYTES;
-    size_t capacity = smaller(larger(needed, 2 * message->capacity), MESSAGE_LIMIT);
-    uint8_t *bytes = realloc(was_local ? NULL : message->bytes, capacity);
+    size_t capacity =
+        smaller(larger(needed, round_up(message->capacity / 4 * 5, PAGE_BYTES)), MESSAGE_LIMIT);
+    size_t growth = capacity - (was_local ? 0 : message->capacity);
+    uint8_t *bytes = atomic_fetch_add(&grown_bytes, growth) + growth <= ALL_MESSAGES_LIMIT
+                         ? realloc(was_local ? NULL : message->bytes, capacity)
+                         : NULL;
     if (!bytes) {
+        grown_bytes -= growth;
         message->failed = true;
         return false;
     }

@@ -1,18 +1,50 @@
 #include "wire/request.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
+
+#include "base/log.h"
 
 #define SCRATCH_ALIGNMENT 128 // that of a tensor map
 
+// What all the requests of a process may hold at one time.
+struct budget {
+    size_t limit;
+    _Atomic size_t used;
+};
+
 struct scratch_block {
     struct scratch_block *next;
+    struct budget *budget;
+    size_t size;
 };
+
+static struct budget for_outputs = {.limit = ALL_OUTPUTS_LIMIT};
+static struct budget for_copies = {.limit = ALL_MESSAGES_LIMIT};
+
+static struct scratch_block *block_create(struct budget *budget, size_t size)
+{
+    size += sizeof(struct scratch_block) + SCRATCH_ALIGNMENT;
+    bool is_allowed = atomic_fetch_add(&budget->used, size) + size <= budget->limit;
+    struct scratch_block *block = is_allowed ? calloc(1, size) : NULL;
+    if (block)
+        *block = (struct scratch_block){NULL, budget, size};
+    else
+        budget->used -= size;
+    if (!is_allowed)
+        log_once(LOG_WARN,
+                 "refused a call: one client's calls may ask for %zu MiB of outputs at a time; "
+                 "pass smaller buffers",
+                 budget->limit / MIB);
+    return block;
+}
 
 void request_init(struct request *request)
 {
     message_init(&request->reply);
     request->scratch_used = 0;
     request->blocks = NULL;
+    request->is_copy = false;
 }
 
 void request_reset(struct request *request)
@@ -20,6 +52,7 @@ void request_reset(struct request *request)
     while (request->blocks) {
         struct scratch_block *block = request->blocks;
         request->blocks = block->next;
+        block->budget->used -= block->size;
         free(block);
     }
     request->scratch_used = 0;
@@ -34,7 +67,8 @@ void *request_scratch(struct request *request, size_t size)
         return memset(memory, 0, size);
     }
     struct scratch_block *block =
-        size <= MESSAGE_LIMIT ? calloc(1, sizeof *block + SCRATCH_ALIGNMENT + size) : NULL;
+        size <= MESSAGE_LIMIT ? block_create(request->is_copy ? &for_copies : &for_outputs, size)
+                              : NULL;
     if (!block) {
         request->in.failed = true;
         return NULL;

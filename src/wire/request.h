@@ -3,12 +3,15 @@
 #include "wire/message.h"
 
 #define REQUEST_LOCAL_SCRATCH (72 * KIB)
+// For all the requests of a process. A few bytes ask for an output, which the reply then copies.
+#define ALL_OUTPUTS_LIMIT (256 * MIB)
 
 struct request {
     struct reader in;
     struct message reply;
     size_t scratch_used;
     struct scratch_block *blocks;
+    bool is_copy; // its output is as large as the memory that it reads, so it may pass that limit
     alignas(128) uint8_t scratch[REQUEST_LOCAL_SCRATCH];
 };
 

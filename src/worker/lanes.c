@@ -175,6 +175,7 @@ static void serve_next(struct lane *lane)
         abandon_client("a message has an impossible size, or there is no memory for it");
     const struct request_header *header = (const void *)lane->message.bytes;
     lane->any_thread = header->flags & REQUEST_ANY_THREAD;
+    request->is_copy = header->call == CALL_cvCopy || header->call == CALL_cvCopyBox;
     request->in = reader_of(&lane->message, sizeof *header);
     if (header->follow_count > (header->size - sizeof *header) / sizeof(uint64_t))
         abandon_client("a message is too short for its contents");

@@ -80,3 +80,7 @@ set(runtime_folder ${DEPS_DIR}/cu12/nvidia/cuda_runtime/lib)
 target_link_libraries(sleeper sim pthread ${runtime_folder}/libcudart.so.12)
 target_link_options(sleeper PRIVATE -Wl,-rpath=${runtime_folder})
 add_dependencies(test-programs sleeper)
+
+add_executable(checked-work checked_work.c)
+target_link_libraries(checked-work sim)
+add_dependencies(test-programs checked-work)

@@ -211,3 +211,16 @@ TEST(a_lane_needs_a_file_that_cannot_shrink_under_it)
     EXPECT(shared_file_map(small, 0, PAGE_BYTES));
     EXPECT(!shared_file_map(small, PAGE_BYTES, -PAGE_BYTES));
 }
+
+TEST(a_claimed_length_takes_no_memory_before_its_bytes_come)
+{
+    const uint32_t size = MESSAGE_LIMIT;
+    struct lane_end ends[2];
+    struct message message;
+    open_both_ends(ends, &abandoned);
+    message_init(&message);
+    EXPECT(ring_write(&ends[LANE_ASKS].out, &size, sizeof size));
+    EXPECT(!lane_receive(&ends[LANE_ANSWERS], &message, sizeof(struct request_header)));
+    EXPECT(message.capacity < MIB);
+    message_release(&message);
+}

@@ -194,3 +194,33 @@ PROPERTY(scratch_memory_is_zeroed_and_never_shared)
         request_reset(&request);
     }
 }
+
+TEST(all_messages_share_one_limit)
+{
+    static struct message messages[ALL_MESSAGES_LIMIT / MESSAGE_LIMIT];
+    struct message last;
+    message_init(&last);
+    for (size_t i = 0; i < COUNT_OF(messages); i++) {
+        message_init(&messages[i]);
+        EXPECT(message_extend(&messages[i], MESSAGE_LIMIT));
+    }
+    EXPECT(!message_extend(&last, MIB));
+    message_release(&last);
+    for (size_t i = 0; i < COUNT_OF(messages); i++)
+        message_release(&messages[i]);
+    EXPECT(message_extend(&last, MIB));
+    message_release(&last);
+}
+
+TEST(all_outputs_but_copies_share_a_small_limit)
+{
+    static struct request first, second, copy;
+    setenv("CULVERT_LOG", "error", 1);
+    copy.is_copy = true;
+    message_init(&first.reply);
+    EXPECT(request_scratch(&first, ALL_OUTPUTS_LIMIT / 2));
+    EXPECT(!request_scratch(&second, ALL_OUTPUTS_LIMIT / 2) && second.in.failed);
+    EXPECT(request_scratch(&copy, ALL_OUTPUTS_LIMIT));
+    request_reset(&first);
+    EXPECT(request_scratch(&second, ALL_OUTPUTS_LIMIT / 2));
+}

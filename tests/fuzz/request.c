@@ -1,0 +1,165 @@
+// A worker's decoding of requests, from a lane's ring to a stub of the driver. The input is a byte
+// that says whether the driver succeeds, the call's number, and its arguments.
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "fuzz.h"
+#include "wire/lane.h"
+#include "wire/shared_file.h"
+#include "worker/driver.h"
+#include "worker/files.h"
+#include "worker/status.h"
+
+#define FILE_BYTES (2 * PAGE_BYTES)
+#define SEED_WORD_LIMIT 40
+
+static struct lane_end client;
+static struct lane_end worker;
+static struct request request;
+static int sent_file;
+static bool driver_succeeds;
+static bool driver_was_reached;
+static volatile uint8_t sink;
+
+static CUresult any_call(void)
+{
+    driver_was_reached = true;
+    return driver_succeeds ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+// For those whose success obliges the driver to fill something in.
+static CUresult failing_call(void)
+{
+    driver_was_reached = true;
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
+static void touch(const void *bytes, size_t size)
+{
+    if (bytes && size)
+        sink = *(const uint8_t *)bytes + ((const uint8_t *)bytes)[size - 1];
+}
+
+static CUresult launch(const CUlaunchConfig *config, CUfunction function, void **listed,
+                       void **extra)
+{
+    (void)function;
+    (void)listed; // only the kernel knows how many there are
+    touch(config->attrs, config->numAttrs * sizeof *config->attrs);
+    if (extra)
+        touch(extra[1], *(size_t *)extra[3]);
+    return any_call();
+}
+
+static CUresult load(CUmodule *module, const void *image, unsigned count, CUjit_option *options,
+                     void **values)
+{
+    touch(module, sizeof(void *));
+    touch(image, 1);
+    touch(options, count * sizeof *options);
+    touch(values, count * sizeof *values);
+    return any_call();
+}
+
+// NOLINTNEXTLINE(*reserved-identifier,cert-dcl*): the linker's name
+int __wrap_file_take(file_token token)
+{
+    return token ? dup(sent_file) : -1;
+}
+
+static void install_driver(void)
+{
+    struct driver *table = driver_table(false);
+    for (size_t i = 0; i < DRIVER_FUNCTIONS; i++)
+        ((void **)table)[i] = (void *)any_call;
+    table->cuGetExportTable = (void *)failing_call;
+    table->cuLibraryLoadData = (void *)failing_call;
+    table->cuLinkCreate_v2 = (void *)failing_call;
+    table->cuLinkComplete = (void *)failing_call;
+    table->cuFuncGetParamInfo = (void *)failing_call;
+    table->cuKernelGetParamInfo = (void *)failing_call;
+    table->cuLaunchKernelEx = launch;
+    table->cuModuleLoadDataEx = load;
+}
+
+void fuzz_prepare(void)
+{
+    static const struct patience patience;
+    static struct status page;
+    status = &page;
+    install_driver();
+    request_init(&request);
+    sent_file = shared_file_create("sent", FILE_BYTES);
+    int file = shared_file_create("lane", sizeof(struct lane_memory));
+    REQUIRE(lane_open(&client, file, LANE_ASKS, &patience));
+    REQUIRE(lane_open(&worker, file, LANE_ANSWERS, &patience));
+}
+
+static bool is_fuzzed(unsigned call)
+{
+    // These two change the address space, which here is the fuzzer's.
+    return call < CALL_LIMIT && handlers[call] && call != CALL_cvMapHost &&
+           call != CALL_cvUnmapHost;
+}
+
+// Returns whether the arguments were well formed.
+static bool serve(uint16_t call, struct input arguments)
+{
+    struct message message;
+    message_init(&message);
+    put_value(&message, &(struct request_header){.call = call}, sizeof(struct request_header));
+    put_value(&message, arguments.bytes, arguments.size);
+    REQUIRE(lane_send(&client, &message));
+    message_release(&message);
+    REQUIRE(lane_receive(&worker, &message, sizeof(struct request_header)));
+    struct input rest = {message.bytes + sizeof(struct request_header),
+                         message.size - sizeof(struct request_header)};
+    struct input exact = input_copy(&rest, rest.size);
+    message_release(&message);
+
+    request.in =
+        (struct reader){(uint8_t *)exact.bytes, (uint8_t *)exact.bytes + exact.size, false};
+    // Then all scratch memory comes from the heap, where its bounds are checked.
+    request.scratch_used = sizeof request.scratch;
+    driver_was_reached = false;
+    CUresult result = handlers[call](&request);
+    bool whole = request_is_whole(&request);
+    REQUIRE(whole || result != CUDA_SUCCESS);
+    REQUIRE(whole || !driver_was_reached || call == CALL_cvBatch);
+    request_reset(&request);
+    free((void *)exact.bytes);
+    return whole;
+}
+
+// For each call, the first row of absent pointers that it takes.
+void fuzz_write_seeds(void)
+{
+    uint64_t words[SEED_WORD_LIMIT];
+    for (unsigned call = 0; call < CALL_LIMIT; call++) {
+        if (!is_fuzzed(call))
+            continue;
+        size_t size = 0;
+        memset(words, UINT8_MAX, sizeof words);
+        while (size < sizeof words && !serve(call, (struct input){(uint8_t *)words, size}))
+            size += sizeof *words;
+        for (int fill = 0; fill < 2; fill++, memset(words, 0, sizeof words)) {
+            seed_add_byte(true);
+            seed_add(&(uint16_t){call}, sizeof(uint16_t));
+            seed_add(words, size);
+            seed_end();
+        }
+    }
+}
+
+void fuzz_try(struct input input)
+{
+    static const uint64_t absent = BLOB_ABSENT;
+    uint16_t call;
+    driver_succeeds = input_byte(&input) & 1;
+    input_take(&input, &call, sizeof call);
+    // A driver refuses a null output, and the stub cannot tell which arguments those are.
+    driver_succeeds &= !memmem(input.bytes, input.size, &absent, sizeof absent);
+    if (is_fuzzed(call) && input.size < LANE_REQUEST_BYTES / 2)
+        serve(call, input);
+}
