@@ -1,11 +1,13 @@
 #include "call.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "base/log.h"
 #include "checkpoint.h"
 #include "context.h"
 #include "device.h"
+#include "ledger.h"
 
 pthread_mutex_t sim_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -105,6 +107,8 @@ CUresult cuInit(unsigned flags)
         return CUDA_SUCCESS;
     TRY(devices_discover());
     pthread_atfork(NULL, NULL, note_fork);
+    if (!strstr(program_invocation_short_name, "nvml")) // that worker only asks for the devices
+        ledger_join();
     initialized = true;
     return CUDA_SUCCESS;
 }

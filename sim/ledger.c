@@ -11,6 +11,8 @@
 #define PROCESS_STRIDE ((off_t)1 << 36)      // more than a device's size
 #define DEVICE_STRIDE (PROCESS_STRIDE << 22) // room for every process id
 
+#define MEMBERS SIM_DEVICE_LIMIT // in the place of one more device
+
 static uint64_t own_use[SIM_DEVICE_LIMIT];
 
 static int shared_folder(void)
@@ -76,4 +78,26 @@ void ledger_refund(int physical, uint64_t bytes)
 {
     own_use[physical] -= bytes;
     set_lock(F_UNLCK, physical, own_use[physical], bytes);
+}
+
+void ledger_join(void)
+{
+    set_lock(F_RDLCK, MEMBERS, 0, 1);
+}
+
+static unsigned members_between(off_t start, off_t end, unsigned *pids, unsigned capacity)
+{
+    struct flock lock = {.l_type = F_WRLCK, .l_start = start, .l_len = end - start};
+    if (!capacity || start >= end || fcntl(shared_folder(), F_OFD_GETLK, &lock) != 0 ||
+        lock.l_type == F_UNLCK)
+        return 0;
+    pids[0] = (unsigned)(lock.l_start % DEVICE_STRIDE / PROCESS_STRIDE);
+    unsigned count = 1 + members_between(start, lock.l_start, pids + 1, capacity - 1);
+    return count +
+           members_between(lock.l_start + PROCESS_STRIDE, end, pids + count, capacity - count);
+}
+
+unsigned ledger_members(unsigned *pids, unsigned capacity)
+{
+    return members_between(MEMBERS * DEVICE_STRIDE, (MEMBERS + 1) * DEVICE_STRIDE, pids, capacity);
 }

@@ -11,3 +11,9 @@ void ledger_refund(int physical, uint64_t bytes);
 
 uint64_t ledger_in_use(int physical);
 uint64_t ledger_own_use(int physical);
+
+// Lists this process as a user of the driver, until it ends.
+void ledger_join(void);
+
+// The other processes that have joined. Returns how many were stored.
+unsigned ledger_members(unsigned *pids, unsigned capacity);

@@ -1,43 +1,20 @@
-// The processes on a simulated device are this one's siblings that have loaded the simulated
+// The processes on a simulated device are this one's siblings that have started the simulated
 // driver: for an NVML worker, the CUDA workers of its server.
 #include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "devices.h"
+#include "ledger.h"
 #include "nvml/worker/lists.h"
 
 #define PROCESS_LIMIT 256
 
-static bool has_mapped(long pid, const char *library)
-{
-    char line[PATH_MAX + 128];
-    snprintf(line, sizeof line, "/proc/%ld/maps", pid);
-    FILE *maps = fopen(line, "re");
-    if (!maps)
-        return false;
-    bool found = false;
-    while (!found && fgets(line, sizeof line, maps))
-        found = strstr(line, library);
-    fclose(maps);
-    return found;
-}
-
 static unsigned find_users(nvmlProcessInfo_t users[PROCESS_LIMIT])
 {
-    char text[PROCESS_LIMIT * 8];
-    snprintf(text, sizeof text, "/proc/%d/task/%d/children", getppid(), getppid());
-    FILE *siblings = fopen(text, "re");
-    if (!siblings)
-        return 0;
-    char *rest = fgets(text, sizeof text, siblings);
-    fclose(siblings);
-    unsigned count = 0;
-    for (long pid; rest && count < PROCESS_LIMIT && (pid = strtol(rest, &rest, 10));)
-        if (has_mapped(pid, "culvert-sim/libcuda") && !has_mapped(pid, "culvert-sim/libnvidia-ml"))
-            users[count++] = (nvmlProcessInfo_t){
-                (unsigned)pid, (unsigned long long)NVML_VALUE_NOT_AVAILABLE, UINT_MAX, UINT_MAX};
+    unsigned pids[PROCESS_LIMIT];
+    unsigned count = ledger_members(pids, PROCESS_LIMIT);
+    for (unsigned i = 0; i < count; i++)
+        users[i] = (nvmlProcessInfo_t){pids[i], (unsigned long long)NVML_VALUE_NOT_AVAILABLE,
+                                       UINT_MAX, UINT_MAX};
     return count;
 }
 
