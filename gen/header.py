@@ -3,7 +3,7 @@
 import copy
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -38,6 +38,7 @@ class Parameter:
     target: str  # what a pointer points to, without qualifiers; else the type
     is_const: bool  # of the target
     holds_pointers: bool  # the target has pointers that are not handles
+    holds_handles: bool  # the target is a handle, or has one
 
     @property
     def declaration(self) -> str:
@@ -122,15 +123,20 @@ class Header:
         target = self._resolve(pointer.type)
         return isinstance(target, c_ast.Struct) and not target.decls
 
-    def _holds_pointers(self, node: Any) -> bool:
+    def _pointers_in(self, node: Any) -> Iterator[Any]:
         node = self._resolve(node)
         if isinstance(node, c_ast.PtrDecl):
-            return not self._is_handle(node)
-        if isinstance(node, c_ast.ArrayDecl):
-            return self._holds_pointers(node.type)
-        if isinstance(node, (c_ast.Struct, c_ast.Union)):
-            return any(self._holds_pointers(member.type) for member in node.decls or ())
-        return False
+            yield node
+        elif isinstance(node, c_ast.ArrayDecl):
+            yield from self._pointers_in(node.type)
+        elif isinstance(node, (c_ast.Struct, c_ast.Union)):
+            for member in node.decls or ():
+                yield from self._pointers_in(member.type)
+
+    def _contents(self, node: Any) -> tuple[bool, bool]:
+        """Whether it holds pointers that are not handles, and whether it holds handles."""
+        are_handles = [self._is_handle(pointer) for pointer in self._pointers_in(node)]
+        return not all(are_handles), any(are_handles)
 
     def _parameter(self, name: str, node: Any) -> Parameter:
         if isinstance(node, c_ast.ArrayDecl):
@@ -138,14 +144,14 @@ class Header:
         resolved = self._resolve(node)
         if not isinstance(resolved, c_ast.PtrDecl) or self._is_handle(resolved):
             written = spell(node).removeprefix("const ")
-            return Parameter(name, written, Shape.VALUE, written, False, self._holds_pointers(node))
+            return Parameter(name, written, Shape.VALUE, written, False, *self._contents(node))
         target = resolved.type
         if isinstance(self._resolve(target), c_ast.FuncDecl):
-            return Parameter(name, spell(node), Shape.FUNCTION, spell(node), False, True)
+            return Parameter(name, spell(node), Shape.FUNCTION, spell(node), False, True, False)
         is_const = "const" in target.quals
         bare = spell(target).removeprefix("const ") if is_const else spell(target)
         shape = {"void": Shape.BYTES, "char": Shape.TEXT}.get(bare, Shape.POINTER)
-        return Parameter(name, spell(node), shape, bare, is_const, self._holds_pointers(target))
+        return Parameter(name, spell(node), shape, bare, is_const, *self._contents(target))
 
     def _prototype(self, node: Any) -> Prototype:
         declared = node.type.args.params if node.type.args else ()

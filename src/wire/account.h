@@ -3,6 +3,7 @@
 #pragma once
 #include <limits.h>
 
+#include "wire/account_exports.h"
 #include "wire/account_memory.h"
 #include "wire/account_suspension.h"
 #include "wire/account_turns.h"
@@ -38,4 +39,5 @@ struct ledger {
     _Atomic uint64_t pinned_limit;
     _Atomic uint32_t slots_used; // one more than the highest that was ever given out
     struct ledger_slot slots[LEDGER_SLOTS];
+    struct ledger_exports exports;
 };

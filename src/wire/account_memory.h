@@ -9,6 +9,7 @@
 struct ledger_slot {
     _Atomic uint64_t gpu;
     _Atomic uint64_t pinned;
+    _Atomic uint64_t first_export; // the number of its first IPC handle; see account_exports.h
 };
 
 struct account_memory {

@@ -3,6 +3,8 @@ add_executable(culvert-worker address_space.c batch.c callbacks.c contexts.c cop
                modules.c output.c status.c streams.c variables.c ${GENERATED_DIR}/worker_calls.c)
 target_sources(culvert-worker PRIVATE suspension.c suspension_gate.c suspension_releases.c
                suspension_room.c suspension_ties.c)
+target_sources(culvert-worker PRIVATE guard.c guard_copies.c guard_exports.c guard_graphs.c
+               guard_handles.c guard_launches.c guard_spans.c ${GENERATED_DIR}/guard_calls.c)
 add_dependencies(culvert-worker generate-cuda)
 target_link_libraries(culvert-worker call-traits confine mirror wire ${CMAKE_DL_LIBS} pthread)
 set_target_properties(culvert-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${LIBEXEC_DIR})

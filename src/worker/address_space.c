@@ -1,20 +1,31 @@
 #include "worker/address_space.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/maps.h"
 #include "wire/layout.h"
 #include "worker/driver.h"
 #include "worker/files.h"
+#include "worker/guard.h"
+#include "worker/guard_spans.h"
 
 #define FILLER_LIMIT 256
 
 // Written before any other thread starts.
 static struct span fillers[FILLER_LIMIT];
 static size_t filler_count;
+static struct span window;
+
+// A confined worker never takes back an address that its client has had, since a graph or a queued
+// copy may still name it. It holds those that are vacant for the client's next mappings.
+static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
+static struct range_index mapped;
+static struct range_index vacant;
 
 struct survey {
     struct span window;
@@ -40,7 +51,7 @@ static bool plan_gap_before(const struct mapping *mapping, void *argument)
     return true;
 }
 
-static bool mmap_lands_in(struct span window)
+static bool mmap_lands_in_window(void)
 {
     void *probe = mmap(NULL, GIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (probe != MAP_FAILED)
@@ -60,7 +71,8 @@ bool address_space_confine(const struct hello *hello)
         if (hold_addresses(fillers[i]))
             fillers[held++] = fillers[i];
     filler_count = held;
-    return mmap_lands_in(survey.window);
+    window = survey.window;
+    return mmap_lands_in_window();
 }
 
 static bool is_filler(struct span span)
@@ -72,6 +84,66 @@ static bool is_filler(struct span span)
     return false;
 }
 
+bool address_space_is_clients(struct span bytes)
+{
+    pthread_rwlock_rdlock(&lock);
+    bool covered = spans_cover(&mapped, bytes);
+    pthread_rwlock_unlock(&lock);
+    return covered;
+}
+
+// Zero if there is none.
+static uint64_t find_vacancy(uint64_t size)
+{
+    const struct span *at;
+    for (uint64_t from = window.start; (at = range_index_first(&vacant, from, span_end(window)));
+         from = span_end(*at)) {
+        struct span inside = span_intersection(*at, window);
+        if (inside.size >= size)
+            return inside.start;
+    }
+    return 0;
+}
+
+// Where some of the pages are vacant, holds the others too. False if any is in use.
+static bool widen_vacancy(struct span pages)
+{
+    if (!range_index_first(&vacant, pages.start, span_end(pages)))
+        return false;
+    for (uint64_t from = pages.start; from < span_end(pages);) {
+        const struct span *next = range_index_first(&vacant, from, span_end(pages));
+        struct span gap = span_between(from, next ? larger(next->start, from) : span_end(pages));
+        from = next ? span_end(*next) : span_end(pages);
+        if (gap.size && !hold_addresses(gap))
+            return false;
+        spans_add(&vacant, gap);
+    }
+    return true;
+}
+
+// Needs the lock.
+static CUresult map_pages(int descriptor, uint64_t offset, uint64_t size, uint64_t *address)
+{
+    struct span wanted = {*address ? *address : find_vacancy(size), size};
+    int placement = !wanted.start                                ? 0
+                    : is_filler(wanted) || widen_vacancy(wanted) ? MAP_FIXED
+                                                                 : MAP_FIXED_NOREPLACE;
+    void *pages = mmap((void *)wanted.start, size, PROT_READ | PROT_WRITE, MAP_SHARED | placement,
+                       descriptor, (off_t)offset);
+    if (pages == MAP_FAILED)
+        return errno == ENOMEM ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_ALREADY_MAPPED;
+    if (wanted.start && (uintptr_t)pages != wanted.start) { // before Linux 4.17
+        munmap(pages, size);
+        return CUDA_ERROR_ALREADY_MAPPED;
+    }
+    *address = (uintptr_t)pages;
+    if (guard_is_on) {
+        spans_remove(&vacant, (struct span){*address, size});
+        spans_add(&mapped, (struct span){*address, size});
+    }
+    return CUDA_SUCCESS;
+}
+
 CUresult worker_cvMapHost(file_token file, uint64_t offset, uint64_t size, uint64_t *address)
 {
     int descriptor = file_take(file);
@@ -80,30 +152,45 @@ CUresult worker_cvMapHost(file_token file, uint64_t offset, uint64_t size, uint6
         return CUDA_ERROR_OPERATING_SYSTEM;
     CUresult result = CUDA_ERROR_INVALID_VALUE;
     if (address && size && fstat(descriptor, &facts) == 0 && size <= USER_ADDRESS_LIMIT &&
+        *address <= USER_ADDRESS_LIMIT && *address % PAGE_BYTES == 0 &&
         offset <= USER_ADDRESS_LIMIT && offset + size <= round_up(facts.st_size, PAGE_BYTES)) {
-        int placement = !*address                                  ? 0
-                        : is_filler((struct span){*address, size}) ? MAP_FIXED
-                                                                   : MAP_FIXED_NOREPLACE;
-        void *pages = mmap((void *)*address, size, PROT_READ | PROT_WRITE, MAP_SHARED | placement,
-                           descriptor, (off_t)offset);
-        if (pages == MAP_FAILED) {
-            result = errno == ENOMEM ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_ALREADY_MAPPED;
-        } else if (*address && (uintptr_t)pages != *address) { // before Linux 4.17
-            munmap(pages, size);
-            result = CUDA_ERROR_ALREADY_MAPPED;
-        } else {
-            *address = (uintptr_t)pages;
-            result = CUDA_SUCCESS;
-        }
+        pthread_rwlock_wrlock(&lock);
+        result = map_pages(descriptor, offset, round_up(size, PAGE_BYTES), address);
+        pthread_rwlock_unlock(&lock);
     }
     close(descriptor);
     return result;
 }
 
+// Freeing the pages may take long, so copies do not wait for it.
+static CUresult vacate(struct span pages)
+{
+    pthread_rwlock_wrlock(&lock);
+    bool is_clients = spans_cover(&mapped, pages);
+    if (is_clients)
+        spans_remove(&mapped, pages);
+    pthread_rwlock_unlock(&lock);
+    if (!is_clients) {
+        log_once(LOG_WARN, "cvUnmapHost was refused: this client has not mapped those addresses");
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    return_to_hold(pages);
+    pthread_rwlock_wrlock(&lock);
+    if (!is_filler(pages))
+        spans_add(&vacant, pages);
+    pthread_rwlock_unlock(&lock);
+    return CUDA_SUCCESS;
+}
+
 CUresult worker_cvUnmapHost(uint64_t address, uint64_t size)
 {
-    if (is_filler((struct span){address, size}))
-        return_to_hold((struct span){address, size});
+    if (!size || size > USER_ADDRESS_LIMIT || address % PAGE_BYTES)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct span pages = {address, round_up(size, PAGE_BYTES)};
+    if (guard_is_on)
+        return vacate(pages);
+    if (is_filler(pages))
+        return_to_hold(pages);
     else if (munmap((void *)address, size) != 0)
         return CUDA_ERROR_INVALID_VALUE;
     return CUDA_SUCCESS;

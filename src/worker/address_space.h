@@ -5,3 +5,6 @@
 // Holds every free address outside the window and the low band, so that mmap, and with it the
 // driver, allocates in the window. Call it before the driver is loaded.
 bool address_space_confine(const struct hello *hello);
+
+// Whether a confined worker's client has mapped all of these bytes.
+bool address_space_is_clients(struct span bytes);

@@ -13,7 +13,8 @@ CUlaunchConfig *take_launch_config(struct request *request);
 CUDA_LAUNCH_PARAMS *take_launch_list(struct request *request, unsigned count);
 
 // Sets the kernelParams and extra arrays of a launch or a kernel node.
-void take_kernel_arguments(struct request *request, void ***listed, void ***extra);
+void take_kernel_arguments(struct request *request, CUfunction function, void ***listed,
+                           void ***extra);
 
 CUDA_KERNEL_NODE_PARAMS_v1 *take_kernel_node_v1(struct request *request);
 CUDA_KERNEL_NODE_PARAMS *take_kernel_node(struct request *request);

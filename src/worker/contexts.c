@@ -3,6 +3,7 @@
 #include "tables/export_tables.h"
 #include "worker/codecs.h"
 #include "worker/driver.h"
+#include "worker/guard.h"
 #include "worker/status.h"
 #include "worker/variables.h"
 
@@ -51,7 +52,11 @@ CUresult worker_cvPrimaryContext(CUcontext *context, CUdevice device)
         driver->cuGetExportTable((const void **)&table, (const CUuuid *)RUNTIME_TABLE_ID);
     if (!context)
         return CUDA_ERROR_INVALID_VALUE;
-    return result ? result : table[RUNTIME_TABLE_PRIMARY_CONTEXT](context, device);
+    if (!result)
+        result = table[RUNTIME_TABLE_PRIMARY_CONTEXT](context, device);
+    if (!result)
+        guard_note_primary_context(*context);
+    return result;
 }
 
 CUresult worker_cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
@@ -83,12 +88,14 @@ static CUresult end_primary(CUresult (*end)(CUdevice), CUdevice device)
     if (take_warm_reference(device))
         driver->cuDevicePrimaryCtxRelease_v2(device);
     variables_pause();
+    uint64_t moment = guard_moment();
     CUresult result = end(device);
     unsigned flags;
     int active = 1;
     CUcontext context = NULL;
     if (!driver->cuDevicePrimaryCtxGetState(device, &flags, &active) && !active)
         worker_cvPrimaryContext(&context, device);
+    guard_empty_context(context, moment);
     variables_resume((uintptr_t)context);
     return active ? result : note_ending(result);
 }

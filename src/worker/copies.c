@@ -1,5 +1,6 @@
 #include "wire/shapes.h"
 #include "worker/driver.h"
+#include "worker/guard.h"
 
 static CUresult copy_now(const struct linear_copy *c)
 {
@@ -56,7 +57,10 @@ CUresult worker_cvCopy(struct linear_copy copy, CUstream stream, const void *upl
         copy.from = (uintptr_t)upload;
     if (download)
         copy.to = (uintptr_t)download;
-    CUresult result = copy.async ? copy_in_stream(&copy, stream) : copy_now(&copy);
+    CUresult result = guard_lend(upload, download, copy.size, copy.async, stream);
+    if (!result)
+        result = copy.async ? copy_in_stream(&copy, stream) : copy_now(&copy);
+    guard_end_loan();
     return !result && copy.then_synchronize ? driver->cuStreamSynchronize(stream) : result;
 }
 
@@ -104,5 +108,9 @@ CUresult worker_cvCopyBox(struct box_copy copy, CUstream stream, const void *upl
         box->dstPitch = box->WidthInBytes;
         box->dstHeight = box->Height;
     }
-    return copy_box(&copy, stream);
+    CUresult result = guard_lend(upload, download, packed_size, copy.async, stream);
+    if (!result)
+        result = copy_box(&copy, stream);
+    guard_end_loan();
+    return result;
 }

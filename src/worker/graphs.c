@@ -12,7 +12,7 @@ CUDA_KERNEL_NODE_PARAMS_v1 *take_kernel_node_v1(struct request *request)
 {
     CUDA_KERNEL_NODE_PARAMS_v1 *node = take_blob(&request->in, sizeof *node);
     if (node)
-        take_kernel_arguments(request, &node->kernelParams, &node->extra);
+        take_kernel_arguments(request, node->func, &node->kernelParams, &node->extra);
     return node;
 }
 
@@ -20,7 +20,8 @@ CUDA_KERNEL_NODE_PARAMS *take_kernel_node(struct request *request)
 {
     CUDA_KERNEL_NODE_PARAMS *node = take_blob(&request->in, sizeof *node);
     if (node)
-        take_kernel_arguments(request, &node->kernelParams, &node->extra);
+        take_kernel_arguments(request, node->func ? node->func : (CUfunction)node->kern,
+                              &node->kernelParams, &node->extra);
     return node;
 }
 
@@ -66,7 +67,9 @@ CUgraphNodeParams *take_any_node(struct request *request)
     CUgraphNodeParams *node = take_blob(&request->in, sizeof *node);
     switch (node ? node->type : CU_GRAPH_NODE_TYPE_EMPTY) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
-        take_kernel_arguments(request, &node->kernel.kernelParams, &node->kernel.extra);
+        take_kernel_arguments(request,
+                              node->kernel.func ? node->kernel.func : (CUfunction)node->kernel.kern,
+                              &node->kernel.kernelParams, &node->kernel.extra);
         break;
     case CU_GRAPH_NODE_TYPE_HOST:
         node->host.fn = node->host.fn ? relay_host_function : NULL;

@@ -3,11 +3,13 @@
 #include <stdlib.h>
 
 #include "worker/codecs.h"
+#include "worker/guard.h"
 
 // Every log buffer ends in a spare zero byte, so it is a string whatever the driver writes.
 void **take_jit_values(struct request *request, unsigned count, const CUjit_option *options)
 {
     void **values = take_blob(&request->in, count * sizeof *values);
+    request->in.failed |= !guard_jit_options(count, options, values);
     for (unsigned i = 0; values && options && i < count; i++) {
         if (jit_option_is_log(options[i]) && values[i])
             values[i] =

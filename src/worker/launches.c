@@ -1,6 +1,7 @@
 #include "wire/arguments.h"
 #include "worker/codecs.h"
 #include "worker/driver.h"
+#include "worker/guard.h"
 
 struct launch {
     CUfunction function;
@@ -9,9 +10,11 @@ struct launch {
     void **extra;
 };
 
-void take_kernel_arguments(struct request *request, void ***listed, void ***extra)
+void take_kernel_arguments(struct request *request, CUfunction function, void ***listed,
+                           void ***extra)
 {
     struct arguments arguments = take_arguments(&request->in);
+    request->in.failed |= !guard_arguments_fit(function, &arguments);
     void **pointers = request_scratch(request, arguments_pointer_bytes(&arguments));
     *listed = *extra = NULL;
     if (pointers)
@@ -30,7 +33,7 @@ static bool take_launch(struct request *request, struct launch *launch)
 {
     launch->function = (CUfunction)take_word(&request->in);
     launch->config = take_launch_config(request);
-    take_kernel_arguments(request, &launch->listed, &launch->extra);
+    take_kernel_arguments(request, launch->function, &launch->listed, &launch->extra);
     return request_is_whole(request) && launch->config;
 }
 
@@ -73,6 +76,6 @@ CUDA_LAUNCH_PARAMS *take_launch_list(struct request *request, unsigned count)
     CUDA_LAUNCH_PARAMS *list = take_blob(&request->in, count * sizeof *list);
     void **extra;
     for (unsigned i = 0; list && i < count; i++)
-        take_kernel_arguments(request, &list[i].kernelParams, &extra);
+        take_kernel_arguments(request, list[i].function, &list[i].kernelParams, &extra);
     return list;
 }

@@ -13,6 +13,7 @@
 #include "worker/driver.h"
 #include "worker/environment.h"
 #include "worker/files.h"
+#include "worker/guard.h"
 #include "worker/lanes.h"
 #include "worker/output.h"
 #include "worker/status.h"
@@ -43,6 +44,7 @@ static int prepare(const char *driver_path, const struct hello *hello)
         return -1;
     }
     suspension_track();
+    guard_start();
     int status_file = status_create();
     if (status_file < 0)
         snprintf(refusal, sizeof refusal, "its worker cannot make shared memory: %m");

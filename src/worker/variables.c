@@ -123,18 +123,25 @@ static CUresult add(int file, CUdeviceptr address, size_t size, uint64_t owner)
     return CUDA_SUCCESS;
 }
 
+// The worker itself reads and writes these bytes, and its own memory may lie between two variables.
+static bool is_all_managed(CUdeviceptr variable, size_t size)
+{
+    int managed = size && variable + size > variable;
+    for (uint64_t done = 0; managed && done < size - 1 + PAGE_BYTES; done += PAGE_BYTES) {
+        managed = 0;
+        worker_cvIsManaged(variable + smaller(done, size - 1), &managed);
+    }
+    return managed;
+}
+
 CUresult worker_cvMirrorVariable(file_token file, CUdeviceptr variable, size_t size, uint64_t owner)
 {
     int descriptor = file_take(file);
     if (descriptor < 0)
         return CUDA_ERROR_OPERATING_SYSTEM;
-    int first = 0;
-    int last = 0;
-    worker_cvIsManaged(variable, &first);
-    worker_cvIsManaged(variable + size - 1, &last);
+    bool managed = is_all_managed(variable, size);
     pthread_mutex_lock(&lock);
-    CUresult result =
-        size && first && last ? add(descriptor, variable, size, owner) : CUDA_ERROR_INVALID_VALUE;
+    CUresult result = managed ? add(descriptor, variable, size, owner) : CUDA_ERROR_INVALID_VALUE;
     pthread_mutex_unlock(&lock);
     close(descriptor);
     return result;
