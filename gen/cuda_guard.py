@@ -78,7 +78,10 @@ class Wrapper:
         self.before.append(f"const size_t {name}_count = {name} ? {count} : 0;")
         if crossing.kind == "inout":
             # What the driver leaves alone would be the client's own invention.
-            self.before += [f"if ({name})", f"    memset({name}, 0, {name}_count * sizeof *{name});"]
+            self.before += [
+                f"if ({name})",
+                f"    memset({name}, 0, {name}_count * sizeof *{name});",
+            ]
             self.after.append(record)
         else:
             self.on_success(record)

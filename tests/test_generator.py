@@ -14,6 +14,7 @@ from harness import ROOT
 
 SAMPLES = ROOT / "tests/generator"
 DESCRIPTION = (SAMPLES / "sample.api").read_text()
+RULES = (SAMPLES / "sample.rules").read_text()
 HEADER = (SAMPLES / "sample.h").read_text()
 UPDATING = bool(os.environ.get("UPDATE_EXPECTED"))
 
@@ -27,7 +28,8 @@ def generate(tmp_path):
     for area in ("", "GL", "EGL", "VDPAU", "Profiler"):
         (tmp_path / f"include/cuda{area}Typedefs.h").touch()
 
-    def run(description=DESCRIPTION, header=HEADER):
+    def run(description=DESCRIPTION, header=HEADER, rules=RULES):
+        (tmp_path / "api/cuda/sample.rules").write_bytes(rules.encode())
         (tmp_path / "api/cuda/sample.api").write_bytes(description.encode(errors="surrogateescape"))
         (tmp_path / "src/wire/private_calls.h").write_bytes(header.encode())
         output = tmp_path / "output"
@@ -56,8 +58,8 @@ def test_the_sample_gives_the_expected_files(generate):
 
 @pytest.mark.parametrize(("start", "newline"), [("", "\r\n"), ("\ufeff", "\n"), ("\ufeff", "\r\n")])
 def test_files_from_windows_read_like_clean_ones(generate, start, newline):
-    description, header = (start + text.replace("\n", newline) for text in (DESCRIPTION, HEADER))
-    assert generate(description, header)[1] == expected_files()
+    texts = (start + text.replace("\n", newline) for text in (DESCRIPTION, HEADER, RULES))
+    assert generate(*texts)[1] == expected_files()
 
 
 def test_the_order_of_lines_does_not_change_the_wire(generate):
@@ -143,3 +145,27 @@ def test_wire_numbers_keep_their_calls(api):
     # A call may be retired, but its number then stays unused.
     assert [n for n, name in pinned.items() if now.get(n, name) != name] == []
     assert [name for n, name in pinned.items() if number_of.get(name, n) != n] == []
+
+
+# The text on the left is replaced.
+BAD_RULES = [
+    ("handle CUstream INVALID_HANDLE", "", "cuFill: no rule says how `CUstream stream` is checked"),
+    ("cuList .streams=in(context)", "", "no rule says how `CUstream *streams` is checked"),
+    (".shape=note:shape", "", "no rule says how `Shape *shape` is checked"),
+    ("cuFill .start=reach(count)", "", "no rule says how `void *start` is checked"),
+    ("type const Scene * admit:scene", "", "no rule says how `const Scene *scene` is checked"),
+    ("cuLau* by_hand", "", "no rule says how `void **arguments` is checked"),
+    ("cuLau*", "cuPaint", "sample.rules:11: no call that reaches the driver is `cuPaint`"),
+    ("in(context)", "in", "sample.rules:8: `in` is not a rule"),
+    ("in(context)", "in(graph)", "its rules name the owner `graph`, which it lacks"),
+    (".start=", ".end=", "sample.rules:7: cuFill has no parameter `end`"),
+    (".shapes=safe", ".shapes=safe .shapes=safe", "`shapes` of cuName already has a rule"),
+    (".function=ends", ".function=loose", "`function` is no output"),
+]
+
+
+@pytest.mark.parametrize(("old", "new", "complaint"), BAD_RULES)
+def test_a_missing_or_bad_rule_fails_the_build(generate, old, new, complaint):
+    result, _ = generate(rules=RULES.replace(old, new))
+    assert result.returncode == 1
+    assert complaint in result.stderr
