@@ -29,7 +29,7 @@ static bool read_number(const char *text, uint32_t most, uint32_t *number)
 
 static const char *read_path(const char *path, struct address *address)
 {
-    if (strncmp(path, "///", 3) == 0)
+    while (strncmp(path, "///", 3) == 0)
         path += 2;
     if (!*path)
         return "the address has no path; write it as unix:PATH";

@@ -1,18 +1,25 @@
 // A worker's decoding of requests, from a lane's ring to a stub of the driver. The input is a byte
-// that says whether the driver succeeds, the call's number, and its arguments.
+// of `enum choice`, the call's number, and its arguments.
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "fuzz.h"
 #include "wire/lane.h"
+#include "wire/own_account.h"
 #include "wire/shared_file.h"
 #include "worker/driver.h"
 #include "worker/files.h"
+#include "worker/guard_hooks.h"
 #include "worker/status.h"
 
 #define FILE_BYTES (2 * PAGE_BYTES)
 #define SEED_WORD_LIMIT 40
+
+enum choice {
+    DRIVER_SUCCEEDS = 1,
+    CONFINED = 2 // so the checks on handles and addresses come before the driver
+};
 
 static struct lane_end client;
 static struct lane_end worker;
@@ -62,6 +69,14 @@ static CUresult load(CUmodule *module, const void *image, unsigned count, CUjit_
     return any_call();
 }
 
+// Only a confined worker answers for the host addresses that it passes on.
+static CUresult copy(const void *to, const void *from, size_t size)
+{
+    touch(to, guard_is_on ? size : 0);
+    touch(from, guard_is_on ? size : 0);
+    return any_call();
+}
+
 // NOLINTNEXTLINE(*reserved-identifier,cert-dcl*): the linker's name
 int __wrap_file_take(file_token token)
 {
@@ -81,6 +96,10 @@ static void install_driver(void)
     table->cuKernelGetParamInfo = (void *)failing_call;
     table->cuLaunchKernelEx = launch;
     table->cuModuleLoadDataEx = load;
+    table->cuMemcpy = table->cuMemcpyDtoD_v2 = (void *)copy;
+    table->cuMemcpyAsync = (void *)copy;
+    own_account->terms.confined = true;
+    guard_start();
 }
 
 void fuzz_prepare(void)
@@ -132,10 +151,18 @@ static bool serve(uint16_t call, struct input arguments)
     return whole;
 }
 
+static void choose(enum choice choice)
+{
+    driver_succeeds = choice & DRIVER_SUCCEEDS;
+    guard_is_on = choice & CONFINED;
+    driver = guard_is_on ? driver_table(false) : unguarded();
+}
+
 // For each call, the first row of absent pointers that it takes.
 void fuzz_write_seeds(void)
 {
     uint64_t words[SEED_WORD_LIMIT];
+    choose(0);
     for (unsigned call = 0; call < CALL_LIMIT; call++) {
         if (!is_fuzzed(call))
             continue;
@@ -144,7 +171,7 @@ void fuzz_write_seeds(void)
         while (size < sizeof words && !serve(call, (struct input){(uint8_t *)words, size}))
             size += sizeof *words;
         for (int fill = 0; fill < 2; fill++, memset(words, 0, sizeof words)) {
-            seed_add_byte(true);
+            seed_add_byte(DRIVER_SUCCEEDS | (fill ? CONFINED : 0));
             seed_add(&(uint16_t){call}, sizeof(uint16_t));
             seed_add(words, size);
             seed_end();
@@ -156,7 +183,7 @@ void fuzz_try(struct input input)
 {
     static const uint64_t absent = BLOB_ABSENT;
     uint16_t call;
-    driver_succeeds = input_byte(&input) & 1;
+    choose(input_byte(&input));
     input_take(&input, &call, sizeof call);
     // A driver refuses a null output, and the stub cannot tell which arguments those are.
     driver_succeeds &= !memmem(input.bytes, input.size, &absent, sizeof absent);

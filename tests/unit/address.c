@@ -19,6 +19,7 @@ TEST(an_address_has_one_usual_spelling)
 {
     EXPECT(reads_as("UNIX:/a B", TO_CONNECT, "unix:/a B"));
     EXPECT(reads_as("unix:///a", TO_CONNECT, "unix:/a"));
+    EXPECT(reads_as("unix://///a", TO_CONNECT, "unix:/a"));
     EXPECT(reads_as(" TLS://Gpu-1.Lab:0443/\r\n", TO_CONNECT, "tls://gpu-1.lab:443"));
     EXPECT(reads_as("tcp:[FE80::1%Eth0]:65535", TO_CONNECT, "tcp://[fe80::1%Eth0]:65535"));
     EXPECT(reads_as("VSock://host:70000", TO_CONNECT, "vsock:2:70000"));
