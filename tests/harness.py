@@ -173,7 +173,7 @@ class Server:
             if client.poll() is None:
                 os.killpg(client.pid, signal.SIGKILL)
                 client.communicate()
-        self.process.terminate()
+        self.process.send_signal(signal.SIGINT)
         try:
             self.process.wait(PATIENCE)
         except subprocess.TimeoutExpired:

@@ -1,6 +1,7 @@
 """A server on the simulator that listens for TLS, with a tenant and that tenant's token."""
 
 import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -59,6 +60,6 @@ class TlsServer:
         return self
 
     def __exit__(self, *_):
-        self.process.terminate()
+        self.process.send_signal(signal.SIGINT)
         self.process.wait(PATIENCE)
         assert not re.search(r"Sanitizer|runtime error:", self.log()), self.log()

@@ -25,10 +25,12 @@ struct origin {
     char tenant[TENANT_BYTES];     // the token's, or "uid:N" for a user of a Unix socket
     char token_id[TOKEN_ID_BYTES]; // empty without a token
     char address[PEER_TEXT_BYTES]; // empty if the client shares memory with its worker
+    char entrance[sizeof((struct sockaddr_un *)0)->sun_path]; // the Unix socket it reached, if any
     // With an address, these are the client's own claims about its machine.
     pid_t pid;
     uid_t uid;
     uint64_t machine;
 };
 
-#define LOCAL_TENANT_FORMAT "uid:%u"
+#define LOCAL_TENANT_PREFIX "uid:"
+#define LOCAL_TENANT_FORMAT LOCAL_TENANT_PREFIX "%u"

@@ -69,22 +69,32 @@ static int store_path(struct config *config, const char *path)
     return snprintf(config->token_file, PATH_MAX, "%.*s%s", folder, config->path, path);
 }
 
-// Returns NULL, or what is wrong and how to mend it.
-static const char *read_line(struct config *config, char *line)
+const char *config_split(char *line, char **key, char **value)
 {
+    *key = *value = NULL;
     if (!*line || *line == '#' || *line == ';')
         return NULL;
     char *separator = strpbrk(line, "=:");
     if (!separator)
         return "it has no '='; write KEY = VALUE, or start a comment with '#'";
     *separator = '\0';
+    *key = text_trim(line);
+    *value = bare_value(text_trim(separator + 1));
+    return *value ? NULL : "its quotes do not enclose the value; close them at its end";
+}
+
+// Returns NULL, or what is wrong and how to mend it.
+static const char *read_line(struct config *config, char *line)
+{
+    char *key;
+    char *value;
+    const char *flaw = config_split(line, &key, &value);
+    if (flaw || !key)
+        return flaw;
     size_t capacity;
-    char *field = field_for(config, text_trim(line), &capacity);
+    char *field = field_for(config, key, &capacity);
     if (!field)
         return "its key is unknown; use server, token, token_file or insecure";
-    const char *value = bare_value(text_trim(separator + 1));
-    if (!value)
-        return "its quotes do not enclose the value; close them at its end";
     if (!*value)
         return NULL;
     if (*field)

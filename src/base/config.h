@@ -19,3 +19,7 @@ bool config_read(struct config *config, struct problem *problem);
 
 // CULVERT_SERVER, else the file's server, else "".
 bool config_server(char *address, size_t capacity, struct problem *problem);
+
+// Cuts a trimmed line of any such file into its key and its bare value, which are null for a
+// comment or a blank. Returns NULL, or what is wrong and how to mend it.
+const char *config_split(char *line, char **key, char **value);

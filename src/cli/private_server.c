@@ -70,7 +70,7 @@ static int detach_server(struct manager_options *options, const char *folder)
     pid_t middle = fork();
     if (middle == 0) {
         setsid(); // out of reach of Ctrl-C, after which the program's handlers may still need it
-        manager_hold_signals();
+        manager_hold_signals(false);
         pid_t server = fork();
         if (server == 0)
             be_server(options, folder);

@@ -44,17 +44,24 @@ static int run(char **arguments)
     struct options options = {&run_command, arguments};
     struct target target = {0};
     const char *trace = NULL;
+    const char *memory = NULL;
+    uint64_t bytes;
     bool stats = false;
     while (options_remain(&options))
         if (!target_option(&options, &target) && !option_flag(&options, "--stats", &stats) &&
-            !option_text(&options, "--trace", &trace))
+            !option_text(&options, "--trace", &trace) &&
+            !option_text(&options, "--memory", &memory))
             option_unknown(&options);
     if (!*options.rest)
         usage_error(&run_command, "no program was given; write `culvert run -- PROGRAM`");
+    if (memory && !memory_limit_parse(memory, &bytes))
+        usage_error(&run_command, "--memory '%.60s' is " MEMORY_LIMIT_FLAW, memory);
     target_choose(&run_command, &target);
 
     if ((trace && !start_trace(trace)) || !target_open(&target) || !program_environment_set())
         return EXIT_CULVERT_FAILED;
+    if (memory)
+        setenv(settings[SETTING_MEMORY].name, memory, true);
     if (stats)
         setenv(settings[SETTING_STATS].name, "1", true);
     return execute(options.rest);
@@ -62,9 +69,11 @@ static int run(char **arguments)
 
 const struct command run_command = {
     .name = "run",
-    .arguments = TARGET_ARGUMENTS " [--stats] [--trace FILE] -- PROGRAM [ARGUMENT]...",
+    .arguments =
+        TARGET_ARGUMENTS " [--memory SIZE] [--stats] [--trace FILE] -- PROGRAM [ARGUMENT]...",
     .summary = "Run a program, and the processes it starts, through culvert",
     .options = TARGET_OPTIONS
+    "  --memory SIZE  let each process hold at most this much GPU memory, such as 8GiB\n"
     "  --stats        print calls, round trips, bytes and the slowest waits at exit\n"
     "  --trace FILE   write a timeline of the calls, which Perfetto opens\n",
     .run = run,

@@ -14,6 +14,7 @@
 #include "cli/target.h"
 #include "manager/install.h"
 #include "manager/manager.h"
+#include "manager/run_folder.h"
 #include "manager/warm.h"
 #include "wire/launch.h"
 
@@ -24,6 +25,8 @@ struct serve_options {
     const char *upstream;
     const char *token_file;
     const char *state;
+    const char *config;
+    bool unconfined;
     struct session_terms terms;
     unsigned warm;
     bool sim;
@@ -51,6 +54,8 @@ static void read_options(char **arguments, struct serve_options *chosen)
             !option_text(&options, "--driver", &chosen->driver) &&
             !option_text(&options, "--upstream", &chosen->upstream) &&
             !option_text(&options, "--token-file", &chosen->token_file) &&
+            !option_text(&options, "--config", &chosen->config) &&
+            !option_flag(&options, "--no-confine", &chosen->unconfined) &&
             !option_text(&options, "--state", &chosen->state) &&
             !option_flag(&options, "--insecure", &chosen->insecure) &&
             !option_duration(&options, "--grace", LONGEST_GRACE_NS, &chosen->terms.grace_ns) &&
@@ -62,6 +67,9 @@ static void read_options(char **arguments, struct serve_options *chosen)
     if (chosen->upstream && (chosen->sim || chosen->driver || chosen->warm))
         usage_error(&serve_command, "with --upstream, the other server has the workers; give "
                                     "--sim, --driver or --warm to that one");
+    if (chosen->upstream && chosen->config)
+        usage_error(&serve_command, "with --upstream, the other server has the tenants; give "
+                                    "--config to that one");
     if (chosen->token_file && !chosen->upstream)
         usage_error(&serve_command, "--token-file is for --upstream; clients' tokens come from "
                                     "`culvert token create`");
@@ -180,6 +188,16 @@ static bool open_listeners(const struct serve_options *chosen, struct manager_op
     return true;
 }
 
+static bool read_config(const struct manager_options *manager)
+{
+    struct problem problem;
+    bool read =
+        tenants_open(manager->config, manager->listeners, manager->listener_count, &problem);
+    if (!read)
+        log_error("%s", problem.text);
+    return read;
+}
+
 static int serve(char **arguments)
 {
     struct serve_options chosen = {.terms = {.grace_ns = -1, .cache_bytes = DEFAULT_CACHE_BYTES}};
@@ -192,13 +210,18 @@ static int serve(char **arguments)
     chosen.terms.grace_ns = setting_duration(SETTING_GRACE, 0, LONGEST_GRACE_NS, DEFAULT_GRACE_NS);
 
     descriptors_tidy(-1);
-    struct manager_options manager = {.terms = chosen.terms, .warm_workers = chosen.warm};
+    struct manager_options manager = {.terms = chosen.terms,
+                                      .warm_workers = chosen.warm,
+                                      .config = chosen.config,
+                                      .confines = !chosen.unconfined};
     if (!chosen.place_count && !default_place(&chosen.places[chosen.place_count++]))
         return EXIT_FAILURE;
     if (!find_backend(&chosen, &manager.backend))
         return EXIT_FAILURE;
-    manager_hold_signals();
-    if (!open_listeners(&chosen, &manager) || !find_state(&chosen, &manager.terms.state)) {
+    manager_hold_signals(chosen.config);
+    run_folder_relieve(chosen.places[0].text);
+    if (!open_listeners(&chosen, &manager) || !find_state(&chosen, &manager.terms.state) ||
+        !read_config(&manager)) {
         close_listeners(&manager);
         return EXIT_FAILURE;
     }
@@ -212,9 +235,11 @@ static int serve(char **arguments)
 const struct command serve_command = {
     .name = "serve",
     .arguments = "[--listen ADDR]... [--sim | --driver FILE | --upstream ADDR] [--warm N]\n"
+                 "        [--config FILE] [--no-confine]\n"
                  "        [--state DIR] [--grace DURATION] [--cache SIZE] [--token-file FILE] "
                  "[--insecure]",
-    .summary = "Offer this machine's GPUs, or another server's, until SIGINT or SIGTERM",
+    .summary =
+        "Offer this machine's GPUs, or another server's. SIGTERM drains it, and SIGINT ends it",
     .options =
         "  --listen ADDR  listen on unix:PATH, tls://HOST:PORT, tcp://HOST:PORT or "
         "vsock:CID:PORT;\n"
@@ -222,6 +247,8 @@ const struct command serve_command = {
         "                 Unix socket's owner can connect until you chmod it; the others need a\n"
         "                 token (default: $XDG_RUNTIME_DIR/culvert/socket, else\n"
         "                 /run/culvert/socket for root and /tmp/culvert-UID/socket for others)\n"
+        "  --config FILE  read tenants and their limits from FILE, and again on SIGHUP\n"
+        "  --no-confine   let workers do all that the server's user can\n"
         "  --sim          use the simulated driver, which needs no GPU\n"
         "  --driver FILE  load this driver library (default: libcuda.so.1)\n"
         "  --upstream ADDR\n"

@@ -1,4 +1,5 @@
 add_library(roster STATIC roster.c)
-add_library(manager STATIC gateways.c install.c listener.c lobby.c manager.c spawn.c users.c warm.c
+add_library(manager STATIC admission.c clients.c policy.c run_folder.c tenants.c
+            gateways.c install.c listener.c lobby.c manager.c spawn.c users.c warm.c
             workers.c)
 target_link_libraries(manager PUBLIC access roster wire)

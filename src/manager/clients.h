@@ -23,3 +23,22 @@ struct client *client_find(pid_t worker);
 // Kills the worker, and logs the reason with the client's name.
 __attribute__((format(printf, 2, 3))) void client_end(struct client *client, const char *format,
                                                       ...);
+
+// The CUDA clients of one tenant, or of all if it is null.
+size_t clients_count(const struct tenant *tenant);
+
+struct confinement {
+    bool is_wanted;
+    struct state state; // where tenants' caches go; its folder may be empty
+};
+
+void clients_open(const struct confinement *confinement);
+
+// Finds the workers that the last manager left running.
+void clients_take_over(void);
+
+// A record goes through these three. It is made before its worker starts, and is listed once that
+// has a client. NULL with errno set on failure; the caller closes `account_file`.
+struct client *client_prepare(struct tenant *tenant, enum service service, int *account_file);
+void client_begin(struct client *client, const struct origin *origin, uint64_t gpu_limit);
+void client_forget(struct client *client);

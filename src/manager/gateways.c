@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "access/crowd.h"
@@ -12,6 +13,7 @@
 struct arrival {
     struct idle_worker gateway;
     struct peer peer;
+    const char *entrance;
     int64_t deadline;
     bool is_known; // so `origin` has come
     struct origin origin;
@@ -74,9 +76,11 @@ static bool make_room(void)
     return true;
 }
 
-static void start_session(int socket, const struct preface *preface, const struct peer *peer)
+static void start_session(int socket, const struct preface *preface, const struct peer *peer,
+                          const char *entrance)
 {
-    struct arrival arrival = {.peer = *peer, .deadline = clock_ns() + patience_ns};
+    struct arrival arrival = {
+        .peer = *peer, .entrance = entrance, .deadline = clock_ns() + patience_ns};
     char problem[512] = "too many clients are arriving; try again";
     if (!make_room() || !gateway_start(&arrival.gateway, problem, sizeof problem)) {
         log_warn("refused %s: %s", peer->text, problem);
@@ -90,10 +94,11 @@ static void start_session(int socket, const struct preface *preface, const struc
     arrivals[arrival_count++] = arrival;
 }
 
-void gateways_route(int socket, const struct preface *preface, const struct peer *peer)
+void gateways_route(int socket, const struct preface *preface, const struct peer *peer,
+                    const char *entrance)
 {
     if (!(preface->flags & PREFACE_JOINS)) {
-        start_session(socket, preface, peer);
+        start_session(socket, preface, peer, entrance);
         return;
     }
     int error = door_pass(preface, socket);
@@ -124,6 +129,7 @@ static bool hear(struct arrival *arrival)
         origin->tenant[sizeof origin->tenant - 1] = '\0';
         origin->token_id[sizeof origin->token_id - 1] = '\0';
         memcpy(origin->address, arrival->peer.text, sizeof origin->address);
+        snprintf(origin->entrance, sizeof origin->entrance, "%s", arrival->entrance);
         arrival->is_known = true;
         worker_note_origin(arrival->gateway.pid, origin);
         return true;

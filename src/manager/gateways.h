@@ -15,7 +15,8 @@ void gateways_close(void);
 
 // Hands the connection to its session's gateway or to a new one, or refuses it. The caller closes
 // the socket.
-void gateways_route(int socket, const struct preface *preface, const struct peer *peer);
+void gateways_route(int socket, const struct preface *preface, const struct peer *peer,
+                    const char *entrance);
 
 void gateways_watch(struct watch *watch);
 void gateways_serve(const struct watch *watch);

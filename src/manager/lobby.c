@@ -106,6 +106,11 @@ static bool preamble_is_ours(const struct guest *guest)
     return true;
 }
 
+static const char *entrance_of(const struct listener *listener)
+{
+    return listener->address.scheme == SCHEME_UNIX ? listener->address.place.sun_path : "";
+}
+
 static void take_hello(const struct guest *guest)
 {
     if (!hello_is_valid(&guest->hello)) {
@@ -116,6 +121,7 @@ static void take_hello(const struct guest *guest)
     }
     struct origin origin = {.pid = peer_process(guest->socket), .uid = guest->peer.user};
     snprintf(origin.tenant, sizeof origin.tenant, LOCAL_TENANT_FORMAT, origin.uid);
+    memcpy(origin.entrance, entrance_of(guest->listener), strlen(entrance_of(guest->listener)));
     admit_guest(guest->socket, &guest->hello, &origin);
 }
 
@@ -135,7 +141,7 @@ static void take_preface(const struct guest *guest)
                           ? "write the address as tls://HOST:PORT"
                           : "leave out --insecure and CULVERT_INSECURE");
     } else {
-        gateways_route(guest->socket, &guest->preface, &guest->peer);
+        gateways_route(guest->socket, &guest->preface, &guest->peer, entrance_of(guest->listener));
     }
 }
 

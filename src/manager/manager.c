@@ -2,23 +2,35 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "manager/admission.h"
 #include "manager/gateways.h"
 #include "manager/lobby.h"
+#include "manager/run_folder.h"
 #include "manager/users.h"
 #include "manager/warm.h"
 
 _Static_assert(LISTENER_LIMIT + LOBBY_SEATS + ARRIVAL_LIMIT + WARM_LIMIT + 8 <= WATCH_LIMIT,
                "one wait covers all");
 
+static enum {
+    SERVING,
+    DRAINING,
+    LEAVING, // and its clients go on
+    ENDING
+} course;
+
 static sigset_t held_signals;
 
-void manager_hold_signals(void)
+void manager_hold_signals(bool reloads)
 {
+    if (reloads)
+        signal(SIGHUP, SIG_DFL);
     sigemptyset(&held_signals);
     sigaddset(&held_signals, SIGCHLD);
     sigaddset(&held_signals, SIGINT);
@@ -32,31 +44,58 @@ void manager_hold_signals(void)
     signal(SIGXFSZ, SIG_IGN);
 }
 
-static void admit(int socket, const struct hello *hello, const struct origin *origin)
+bool manager_is_draining(void)
 {
-    if (hello->service == SERVICE_CUDA && warm_assign(socket, hello, origin))
-        return;
-    struct idle_worker worker;
-    char problem[512];
-    if (!worker_start(hello->service, false, &worker, problem, sizeof problem)) {
-        log_warn("refused a client: %s", problem);
-        greeting_refuse(socket, "%s", problem);
-        return;
-    }
-    if (!worker_assign(worker, socket, hello, origin))
-        greeting_refuse(socket, "its worker ended as it started; see the server's log");
-    close(worker.channel);
+    return course == DRAINING;
 }
 
-// Returns whether one of them asks the manager to stop.
-static bool take_signals(int signals)
+static void reload(const struct manager_options *options)
 {
-    bool stop = false;
+    struct problem problem;
+    if (!tenants_reload(&problem)) {
+        log_error("the config stays as it was: %s", problem.text);
+        return;
+    }
+    // Warm workers have the devices that their tenants had.
+    warm_close();
+    warm_open(course == SERVING ? options->warm_workers : 0);
+    dprintf(STDOUT_FILENO, "reloaded the config\n");
+}
+
+static void start_draining(void)
+{
+    course = DRAINING;
+    warm_close();
+    warm_open(0);
+    run_folder_mark_draining();
+    if (clients_count(NULL))
+        dprintf(STDOUT_FILENO,
+                "draining: waiting for %zu client%s; SIGTERM again leaves them running, and SIGINT "
+                "ends them\n",
+                clients_count(NULL), clients_count(NULL) == 1 ? "" : "s");
+}
+
+static void take_signals(const struct manager_options *options, int signals)
+{
     struct signalfd_siginfo received;
-    while (read(signals, &received, sizeof received) == sizeof received)
-        stop |= received.ssi_signo != SIGCHLD;
+    while (course < LEAVING && read(signals, &received, sizeof received) == sizeof received) {
+        if (received.ssi_signo == SIGHUP && options->config)
+            reload(options);
+        else if (received.ssi_signo == SIGTERM && course == DRAINING)
+            course = LEAVING;
+        else if (received.ssi_signo == SIGTERM && !options->private_to)
+            start_draining();
+        else if (received.ssi_signo != SIGCHLD)
+            course = ENDING;
+    }
     workers_reap();
-    return stop;
+}
+
+static bool goes_on(void)
+{
+    if (course == SERVING)
+        return users_remain() || workers_alive() || !lobby_is_empty();
+    return course == DRAINING && clients_count(NULL);
 }
 
 static bool wait_for(struct watch *watch)
@@ -75,11 +114,12 @@ static bool wait_for(struct watch *watch)
 
 static bool serve(const struct manager_options *options, int signals)
 {
-    while (users_remain() || workers_alive() || !lobby_is_empty()) {
+    while (goes_on()) {
         struct watch watch = {.deadline = NEVER};
         watch_descriptor(&watch, signals);
         for (size_t i = 0; lobby_is_accepting() && i < options->listener_count; i++)
             watch_descriptor(&watch, options->listeners[i].socket);
+        workers_watch(&watch);
         lobby_watch(&watch);
         gateways_watch(&watch);
         warm_watch(&watch);
@@ -87,8 +127,11 @@ static bool serve(const struct manager_options *options, int signals)
         if (!wait_for(&watch))
             return false;
 
-        if (watch_fired(&watch, signals) && take_signals(signals))
+        if (watch_fired(&watch, signals))
+            take_signals(options, signals);
+        if (course >= LEAVING)
             break;
+        workers_serve();
         warm_serve(&watch);
         gateways_serve(&watch);
         lobby_serve(&watch);
@@ -107,6 +150,10 @@ bool manager_run(struct manager_options *options)
     if (signals < 0) {
         log_error("the server cannot receive signals: %s; raise `ulimit -n`", strerror(errno));
     } else if (workers_open(&options->backend)) {
+        if (!options->private_to)
+            run_folder_open(options->listeners[0].address.text);
+        clients_open(&(struct confinement){options->confines, options->terms.state});
+        clients_take_over();
         lobby_open(admit);
         gateways_open(&options->terms, admit);
         warm_open(options->warm_workers);
@@ -119,6 +166,8 @@ bool manager_run(struct manager_options *options)
     lobby_close();
     gateways_close();
     warm_close();
-    workers_close();
+    if (course != LEAVING)
+        workers_close();
+    run_folder_close(course == LEAVING);
     return served;
 }

@@ -12,12 +12,18 @@ struct manager_options {
     struct backend backend;
     struct session_terms terms;
     unsigned warm_workers;
+    const char *config; // its path, or null
+    bool confines;
     pid_t private_to; // if not 0, the manager ends once this program and its descendants have
 };
 
 // Blocks the signals that stop the manager. Call it before opening the listeners, so that a signal
 // in between cannot leave their files behind.
-void manager_hold_signals(void);
+void manager_hold_signals(bool reloads);
 
-// Serves until it is told to stop, then closes the listeners and ends the workers.
+// Whether it is refusing new clients, and will exit after the last.
+bool manager_is_draining(void);
+
+// Serves until it is told to stop, then closes the listeners. It ends the workers too, unless a
+// second SIGTERM cuts its draining short.
 bool manager_run(struct manager_options *options);

@@ -13,6 +13,7 @@
 #include "base/settings.h"
 #include "manager/install.h"
 #include "manager/roster.h"
+#include "wire/account.h"
 #include "wire/greeting.h"
 
 #define WORKER_STACK_BYTES (8 * MIB)
@@ -37,6 +38,7 @@ void spawn_prepare(bool for_upstream)
     }
     environment_drop_client();
     unsetenv(settings[SETTING_SERVER].name);
+    unsetenv(settings[SETTING_MEMORY].name);
     unsetenv(settings[SETTING_STATS].name);
     unsetenv(settings[SETTING_TRACE].name);
     if (!for_upstream) {
@@ -57,19 +59,49 @@ static void set_attributes(posix_spawnattr_t *attributes)
                              POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
 }
 
-static int set_files(posix_spawn_file_actions_t *files, int socket, int roster)
+// Each goes by way of a number above all the others, so that no move overwrites one still to come.
+static int set_files(posix_spawn_file_actions_t *files, int socket, const struct bequest *bequest)
 {
+    const int from[] = {socket, bequest->roster, bequest->account, bequest->ledger};
+    const int to[] = {WORKER_MANAGER_FD, WORKER_ROSTER_FD, WORKER_ACCOUNT_FD, WORKER_LEDGER_FD};
+    int above = WORKER_LEDGER_FD + 1;
+    for (size_t i = 0; i < COUNT_OF(from); i++)
+        above = from[i] >= above ? from[i] + 1 : above;
     int error = posix_spawn_file_actions_addopen(files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     if (!error)
         error = posix_spawn_file_actions_addopen(files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-    if (!error)
-        error = posix_spawn_file_actions_adddup2(files, socket, WORKER_MANAGER_FD);
-    if (!error && roster >= 0)
-        error = posix_spawn_file_actions_adddup2(files, roster, WORKER_ROSTER_FD);
-    return error;
+    for (int i = 0; !error && i < (int)COUNT_OF(from); i++)
+        if (from[i] >= 0)
+            error = posix_spawn_file_actions_adddup2(files, from[i], above + i);
+    for (int i = 0; !error && i < (int)COUNT_OF(from); i++)
+        if (from[i] >= 0 && !(error = posix_spawn_file_actions_adddup2(files, above + i, to[i])))
+            error = posix_spawn_file_actions_addclose(files, above + i);
+    return error == EBADF ? EMFILE : error;
 }
 
-pid_t spawn_worker(const char *const *arguments, int roster, int *channel)
+// In one block for free().
+static char **environment_with(const char *devices)
+{
+    static const char prefix[] = "CUDA_VISIBLE_DEVICES=";
+    size_t count = 0;
+    while (environ[count])
+        count++;
+    char **variables = malloc((count + 2) * sizeof *variables + sizeof prefix + strlen(devices));
+    if (!variables)
+        return NULL;
+    size_t kept = 0;
+    if (*devices) {
+        variables[kept++] = (char *)(variables + count + 2);
+        stpcpy(stpcpy(variables[0], prefix), devices);
+    }
+    for (size_t i = 0; i < count; i++)
+        if (!*devices || strncmp(environ[i], prefix, strlen(prefix)) != 0)
+            variables[kept++] = environ[i];
+    variables[kept] = NULL;
+    return variables;
+}
+
+pid_t spawn_worker(const char *const *arguments, const struct bequest *bequest, int *channel)
 {
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0)
@@ -80,9 +112,11 @@ pid_t spawn_worker(const char *const *arguments, int roster, int *channel)
     posix_spawn_file_actions_init(&files);
     set_attributes(&attributes);
     pid_t pid = -1;
-    int error = set_files(&files, pair[1], roster);
+    char **variables = environment_with(bequest->devices ? bequest->devices : "");
+    int error = variables ? set_files(&files, pair[1], bequest) : ENOMEM;
     if (!error)
-        error = posix_spawn(&pid, arguments[0], &files, &attributes, (char **)arguments, environ);
+        error = posix_spawn(&pid, arguments[0], &files, &attributes, (char **)arguments, variables);
+    free(variables);
     posix_spawn_file_actions_destroy(&files);
     posix_spawnattr_destroy(&attributes);
     close(pair[1]);

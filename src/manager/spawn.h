@@ -7,6 +7,13 @@
 // Only near gateways get the token.
 void spawn_prepare(bool for_upstream);
 
+// What a worker gets besides its socket.
+struct bequest {
+    int roster; // each file may be -1
+    int account;
+    int ledger;
+    const char *devices; // its CUDA_VISIBLE_DEVICES; null or empty to keep the server's
+};
+
 // Returns the process, and the manager's end of its socket in `channel`; or -1 with errno set.
-// The worker gets `roster` too, unless that is -1.
-pid_t spawn_worker(const char *const *arguments, int roster, int *channel);
+pid_t spawn_worker(const char *const *arguments, const struct bequest *bequest, int *channel);

@@ -1,6 +1,7 @@
 // The tenants that have or have had a client, each with what the config file allows it.
 #pragma once
 #include "access/handover.h"
+#include "manager/listener.h"
 #include "wire/account.h"
 
 #define DEVICE_LIST_BYTES 2048
@@ -23,8 +24,28 @@ struct tenant {
     char name[TENANT_BYTES];
     struct allowance allowance;
     struct ledger *ledger; // its workers can write to it
-    uint64_t admitted;     // CUDA clients, since this manager started
+    int ledger_file;
+    uint32_t user; // that its confined workers run as; zero to keep the server's
+    bool slot_is_taken[LEDGER_SLOTS];
+    uint64_t admitted; // CUDA clients, since this manager started
     uint64_t refused;
 };
 
 struct tenant *tenants_first(void);
+
+// Reads the config file, unless `path` is null. It keeps both pointers.
+bool tenants_open(const char *path, const struct listener *listeners, size_t listener_count,
+                  struct problem *problem);
+
+// A failure changes nothing.
+bool tenants_reload(struct problem *problem);
+
+// These add the tenant if it is new, and return NULL with errno set if they cannot.
+struct tenant *tenant_named(const char *name);
+struct tenant *tenant_of(const struct origin *origin, bool *is_operator);
+
+// Those of the config file in turn, or else that of the server's own user.
+struct tenant *tenant_expected(size_t turn);
+
+// Until this is called, a tenant's ledger is the one that the last manager left.
+void tenants_end_takeover(void);

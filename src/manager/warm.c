@@ -20,6 +20,7 @@ static unsigned ready_count;
 static struct idle_worker starting = {.channel = -1};
 static bool starting_is_taken;
 static bool last_start_worked;
+static struct tenant *latest_tenant; // of the latest client that may have warm workers
 
 static int64_t quiet_at;
 static int64_t postponed_since; // 0 if no refill is being put off
@@ -29,6 +30,8 @@ static int64_t back_off;
 void warm_open(unsigned size)
 {
     wanted = size;
+    latest_tenant = NULL;
+    retry_at = 0;
 }
 
 static void forget_starting(void)
@@ -110,6 +113,24 @@ static void follow_starting(const struct watch *watch)
     }
 }
 
+// An idle context would use up a part of a quota.
+static bool may_have_warm(const struct tenant *tenant)
+{
+    return tenant && !tenant->allowance.gpu_memory;
+}
+
+// The pool starts out spread over the expected tenants, and then follows the clients.
+static struct tenant *next_owner(void)
+{
+    static size_t turn;
+    for (size_t tries = 0; !latest_tenant && tries < WARM_LIMIT; tries++) {
+        struct tenant *expected = tenant_expected(turn++);
+        if (may_have_warm(expected))
+            return expected;
+    }
+    return may_have_warm(latest_tenant) ? latest_tenant : NULL;
+}
+
 void warm_serve(const struct watch *watch)
 {
     for (unsigned i = ready_count; i--;) {
@@ -124,7 +145,10 @@ void warm_serve(const struct watch *watch)
     char problem[512];
     postponed_since = 0;
     starting_is_taken = false;
-    if (!worker_start(SERVICE_CUDA, true, &starting, problem, sizeof problem))
+    struct tenant *owner = next_owner();
+    if (!owner)
+        retry_at = NEVER;
+    else if (!worker_start(SERVICE_CUDA, true, owner, &starting, problem, sizeof problem))
         note_failure(problem);
 }
 
@@ -137,27 +161,39 @@ static void postpone_refill(void)
         quiet_at = now + QUIET_NS;
 }
 
-static bool take(int socket, const struct hello *hello, const struct origin *origin)
+static bool take(int socket, const struct hello *hello, const struct origin *origin,
+                 const struct tenant *tenant)
 {
-    while (ready_count) {
-        bool assigned = worker_assign(ready[0], socket, hello, origin);
-        forget_ready(0);
+    for (unsigned i = ready_count; i--;) {
+        if (ready[i].tenant != tenant)
+            continue;
+        bool assigned = worker_assign(ready[i], socket, hello, origin);
+        forget_ready(i);
         if (assigned)
             return true;
     }
     // One that is part of the way there beats a new one, which would queue behind it. It keeps its
     // channel until it has sent its byte.
-    if (starting.channel < 0 || starting_is_taken || !last_start_worked)
+    if (starting.channel < 0 || starting_is_taken || !last_start_worked ||
+        starting.tenant != tenant)
         return false;
     starting_is_taken = worker_assign(starting, socket, hello, origin);
     return starting_is_taken;
 }
 
-bool warm_assign(int socket, const struct hello *hello, const struct origin *origin)
+bool warm_assign(int socket, const struct hello *hello, const struct origin *origin,
+                 struct tenant *tenant)
 {
-    bool taken = hello_is_default(hello) && take(socket, hello, origin);
+    bool could_use_one = hello_is_default(hello) && may_have_warm(tenant);
+    bool taken = could_use_one && take(socket, hello, origin, tenant);
     if (taken)
         back_off = 0;
+    if (could_use_one) {
+        latest_tenant = tenant;
+        retry_at = retry_at == NEVER ? 0 : retry_at;
+    }
+    if (could_use_one && !taken && wanted && ready_count == wanted)
+        forget_ready(0); // another tenant's, to make room for one of this tenant's
     if (ready_count < wanted)
         postpone_refill();
     return taken;

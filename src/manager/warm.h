@@ -1,4 +1,5 @@
-// The pool of workers that have started the driver ahead of their clients.
+// The pool of workers that have started the driver ahead of their clients. Each is confined as one
+// tenant, and serves no other.
 #pragma once
 #include "manager/watch.h"
 #include "manager/workers.h"
@@ -13,4 +14,5 @@ void warm_serve(const struct watch *watch);
 
 // Call for every CUDA client, since even one that gets a cold worker delays the refill.
 // Returns whether a warm worker took the client.
-bool warm_assign(int socket, const struct hello *hello, const struct origin *origin);
+bool warm_assign(int socket, const struct hello *hello, const struct origin *origin,
+                 struct tenant *tenant);

@@ -1,7 +1,6 @@
 #include "manager/workers.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <openssl/sha.h>
 #include <signal.h>
@@ -14,16 +13,19 @@
 #include "base/log.h"
 #include "manager/install.h"
 #include "manager/roster.h"
+#include "manager/run_folder.h"
 #include "manager/spawn.h"
 #include "wire/launch.h"
 #include "wire/socket.h"
 
 #define GRACE_NS (2 * NS_PER_S)
-#define CLIENT_NAME_BYTES 200
+#define ADOPTED_CHECK_NS (100 * NS_PER_MS)
 
 struct worker {
     pid_t pid; // 0 in an empty slot
     struct origin origin;
+    struct client *client;               // null for a far gateway
+    char adopted_as[PROCESS_LINE_BYTES]; // empty for a child of this manager
     bool assigned;
     bool is_far_gateway;
     bool was_killed;
@@ -34,7 +36,9 @@ static size_t slot_count;
 static size_t alive;
 static int roster = -1;
 static bool closing;
+static int64_t adopted_check_at = NEVER;
 
+static const struct bequest nothing = {-1, -1, -1, NULL};
 static struct backend libraries;
 static char cuda_program[PATH_MAX];
 static char nvml_program[PATH_MAX];
@@ -47,13 +51,9 @@ bool workers_open(const struct backend *backend)
         !install_path(GATEWAY_PROGRAM, gateway_program))
         return false;
     spawn_prepare(*backend->upstream.text);
-    // Above the numbers that a worker's files are moved to, so that no move overwrites it.
-    int file = roster_create();
-    roster = file < 0 ? -1 : fcntl(file, F_DUPFD_CLOEXEC, WORKER_ROSTER_FD + 1);
+    roster = roster_create();
     if (roster < 0)
         log_error("cannot create shared memory: %s; see `culvert doctor`", strerror(errno));
-    if (file >= 0)
-        close(file);
     return roster >= 0;
 }
 
@@ -92,11 +92,11 @@ static const char *remedy_for(int error)
     }
 }
 
-static struct worker *start(const char *const *arguments, int shared_roster,
+static struct worker *start(const char *const *arguments, const struct bequest *bequest,
                             struct idle_worker *worker, char *problem, size_t capacity)
 {
     struct worker *slot = empty_slot();
-    worker->pid = slot ? spawn_worker(arguments, shared_roster, &worker->channel) : -1;
+    worker->pid = slot ? spawn_worker(arguments, bequest, &worker->channel) : -1;
     if (worker->pid < 0) {
         snprintf(problem, capacity, "the server cannot start %.300s: %s; %s", arguments[0],
                  strerror(errno), remedy_for(errno));
@@ -107,25 +107,43 @@ static struct worker *start(const char *const *arguments, int shared_roster,
     return slot;
 }
 
-bool worker_start(enum service service, bool warm, struct idle_worker *worker, char *problem,
-                  size_t capacity)
+bool worker_start(enum service service, bool warm, struct tenant *tenant,
+                  struct idle_worker *worker, char *problem, size_t capacity)
 {
     const char *for_upstream[] = {gateway_program, "near", libraries.upstream.text, NULL};
     const char *for_cuda[] = {cuda_program, "--driver", libraries.driver, warm ? "--warm" : NULL,
                               NULL};
     const char *for_nvml[] = {nvml_program, "--driver",     libraries.driver,
                               "--nvml",     libraries.nvml, NULL};
-    if (*libraries.upstream.text)
-        return start(for_upstream, -1, worker, problem, capacity);
-    if (service == SERVICE_CUDA)
-        return start(for_cuda, -1, worker, problem, capacity);
-    return start(for_nvml, roster, worker, problem, capacity);
+    struct bequest bequest = {.roster = service == SERVICE_NVML ? roster : -1,
+                              .ledger = tenant->ledger_file};
+    struct client *client = client_prepare(tenant, service, &bequest.account);
+    if (!client) {
+        snprintf(problem, capacity, "the server cannot open an account for a worker: %s; %s",
+                 strerror(errno), remedy_for(errno));
+        return false;
+    }
+    memcpy(client->devices, tenant->allowance.devices, sizeof client->devices);
+    bequest.devices = client->devices;
+    struct worker *slot = *libraries.upstream.text
+                              ? start(for_upstream, &nothing, worker, problem, capacity)
+                              : start(service == SERVICE_CUDA ? for_cuda : for_nvml, &bequest,
+                                      worker, problem, capacity);
+    close(bequest.account);
+    if (!slot) {
+        client_forget(client);
+        return false;
+    }
+    slot->client = client;
+    client->worker = worker->pid;
+    worker->tenant = tenant;
+    return true;
 }
 
 bool gateway_start(struct idle_worker *gateway, char *problem, size_t capacity)
 {
     const char *arguments[] = {gateway_program, "far", NULL};
-    struct worker *slot = start(arguments, -1, gateway, problem, capacity);
+    struct worker *slot = start(arguments, &nothing, gateway, problem, capacity);
     if (slot)
         slot->is_far_gateway = true;
     return slot;
@@ -140,20 +158,30 @@ void worker_note_origin(pid_t pid, const struct origin *origin)
     }
 }
 
-void worker_kill(pid_t pid)
+// A child's id stays its own until it is collected, but an adopted worker's may pass to another.
+static bool is_alive(const struct worker *slot)
 {
-    struct worker *slot = slot_of(pid);
-    if (slot) {
-        slot->was_killed = true;
-        kill(pid, SIGKILL);
-    }
+    char line[PROCESS_LINE_BYTES];
+    return slot->pid && (!*slot->adopted_as ||
+                         (process_line(slot->pid, line) && strcmp(line, slot->adopted_as) == 0));
 }
 
-static void name_client(const struct origin *origin, char name[CLIENT_NAME_BYTES])
+bool worker_kill(pid_t pid)
+{
+    struct worker *slot = slot_of(pid);
+    if (!slot || slot->was_killed || !is_alive(slot))
+        return false;
+    slot->was_killed = true;
+    return kill(pid, SIGKILL) == 0;
+}
+
+void name_client(const struct origin *origin, char name[CLIENT_NAME_BYTES])
 {
     if (*origin->address)
         snprintf(name, CLIENT_NAME_BYTES, "process %d of %s at %s%s%s", origin->pid, origin->tenant,
                  origin->address, *origin->token_id ? " with token " : "", origin->token_id);
+    else if (strncmp(origin->tenant, LOCAL_TENANT_PREFIX, strlen(LOCAL_TENANT_PREFIX)) != 0)
+        snprintf(name, CLIENT_NAME_BYTES, "process %d of %s", origin->pid, origin->tenant);
     else
         snprintf(name, CLIENT_NAME_BYTES, "process %d", origin->pid);
 }
@@ -170,19 +198,39 @@ static uint64_t realm_of(const struct origin *origin)
     return digest[0] | 1;
 }
 
+static void note_client(struct worker *slot)
+{
+    slot->origin = slot->client->origin;
+    slot->assigned = true;
+    roster_write(roster, (size_t)(slot - slots),
+                 (struct roster_entry){slot->pid, slot->origin.pid, realm_of(&slot->origin)});
+}
+
+void worker_adopt(struct client *client)
+{
+    struct worker *slot = empty_slot();
+    if (!slot)
+        return;
+    *slot = (struct worker){.pid = client->worker, .client = client, .adopted_as = "ended"};
+    process_line(slot->pid, slot->adopted_as);
+    note_client(slot);
+    alive++;
+    adopted_check_at = clock_ns();
+    log_info("took over worker %d from the last server", slot->pid);
+}
+
 bool worker_assign(struct idle_worker worker, int socket, const struct hello *hello,
                    const struct origin *origin)
 {
     struct worker *slot = slot_of(worker.pid);
-    if (!slot)
+    if (!slot || !slot->client || slot->assigned)
         return false;
-    roster_write(roster, (size_t)(slot - slots),
-                 (struct roster_entry){worker.pid, origin->pid, realm_of(origin)});
+    client_begin(slot->client, origin, hello_memory_limit(hello));
+    note_client(slot);
     if (!socket_send(worker.channel, hello, sizeof *hello, socket))
         return false;
-    worker_note_origin(worker.pid, origin);
     char client[CLIENT_NAME_BYTES];
-    name_client(origin, client);
+    name_client(&slot->origin, client);
     log_info("worker %d serves %s to %s", worker.pid,
              hello->service == SERVICE_CUDA ? "CUDA" : "NVML", client);
     return true;
@@ -207,32 +255,57 @@ static void log_end(const struct worker *worker, int status)
         log_warn("%s exited with status %d", who, WEXITSTATUS(status));
 }
 
+static void forget(struct worker *slot, int status)
+{
+    log_end(slot, status);
+    roster_write(roster, (size_t)(slot - slots), (struct roster_entry){0});
+    if (slot->client)
+        client_forget(slot->client);
+    *slot = (struct worker){0};
+    alive--;
+}
+
 void workers_reap(void)
 {
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         struct worker *slot = slot_of(pid);
-        if (!slot) // as process 1 of a container, the manager inherits orphans
-            continue;
-        log_end(slot, status);
-        roster_write(roster, (size_t)(slot - slots), (struct roster_entry){0});
-        *slot = (struct worker){0};
-        alive--;
+        if (slot) // as process 1 of a container, the manager inherits orphans
+            forget(slot, status);
     }
+    bool any_adopted = false;
+    for (size_t i = 0; adopted_check_at != NEVER && i < slot_count; i++) {
+        if (*slots[i].adopted_as && !is_alive(&slots[i]))
+            forget(&slots[i], 0);
+        any_adopted |= *slots[i].adopted_as;
+    }
+    adopted_check_at = any_adopted ? clock_ns() + ADOPTED_CHECK_NS : NEVER;
+}
+
+void workers_watch(struct watch *watch)
+{
+    watch_until(watch, adopted_check_at);
+}
+
+void workers_serve(void)
+{
+    if (clock_ns() >= adopted_check_at)
+        workers_reap();
 }
 
 // A far gateway ends with its worker, and needs the time to tell its client.
 static void end_all(int signal_number)
 {
     for (size_t i = 0; i < slot_count; i++)
-        if (slots[i].pid && (!slots[i].is_far_gateway || signal_number == SIGKILL))
+        if (is_alive(&slots[i]) && (!slots[i].is_far_gateway || signal_number == SIGKILL))
             kill(slots[i].pid, signal_number);
     sigset_t child_ended;
     sigemptyset(&child_ended);
     sigaddset(&child_ended, SIGCHLD);
     int64_t deadline = clock_ns() + GRACE_NS;
     for (int64_t left; alive && (left = deadline - clock_ns()) > 0; workers_reap())
-        sigtimedwait(&child_ended, NULL, &(struct timespec){left / NS_PER_S, left % NS_PER_S});
+        sigtimedwait(&child_ended, NULL,
+                     &(struct timespec){.tv_nsec = (long)smaller(left, ADOPTED_CHECK_NS)});
 }
 
 void workers_close(void)

@@ -3,7 +3,10 @@
 #include <limits.h>
 #include <sys/types.h>
 
-#include "access/handover.h"
+#include "manager/clients.h"
+#include "manager/watch.h"
+
+#define CLIENT_NAME_BYTES 200
 
 // What the workers load in place of culvert's libraries: paths or sonames.
 struct backend {
@@ -16,6 +19,7 @@ struct backend {
 struct idle_worker {
     pid_t pid;
     int channel;
+    struct tenant *tenant; // the only one that it may serve
 };
 
 // Logs any failure.
@@ -25,16 +29,23 @@ bool workers_open(const struct backend *backend);
 void workers_close(void);
 
 // On failure, `problem` gets the cause and the remedy.
-bool worker_start(enum service service, bool warm, struct idle_worker *worker, char *problem,
-                  size_t capacity);
+bool worker_start(enum service service, bool warm, struct tenant *tenant,
+                  struct idle_worker *worker, char *problem, size_t capacity);
 
 bool gateway_start(struct idle_worker *gateway, char *problem, size_t capacity); // a far one
 
 // For a far gateway: records its client.
 void worker_note_origin(pid_t pid, const struct origin *origin);
 
-// The caller has logged why.
-void worker_kill(pid_t pid);
+// The caller logs why. False if it was killed before, or has ended.
+bool worker_kill(pid_t pid);
+
+// For a worker that the last manager started. No signal tells of its end, so it is looked for.
+void worker_adopt(struct client *client);
+void workers_watch(struct watch *watch);
+void workers_serve(void);
+
+void name_client(const struct origin *origin, char name[CLIENT_NAME_BYTES]);
 
 // Passes the client on. False if the worker has died. The caller closes both sockets.
 bool worker_assign(struct idle_worker worker, int socket, const struct hello *hello,

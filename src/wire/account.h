@@ -22,12 +22,15 @@ struct account_terms {
     uint32_t ledger_slot;
     char tenant[ACCOUNT_TENANT_BYTES];
     uint32_t confined;
-    uint32_t user;               // the tenant's own user and group id; zero to keep the server's
-    char cache_folder[PATH_MAX]; // the tenant's own, for the driver's compile cache; may be empty
+    uint32_t user; // the tenant's own user and group id; zero to keep the server's
+    // The tenant's own, for the driver's compile cache; may be empty. Only the server's user can
+    // pass through the folders above it.
+    char cache_folder[PATH_MAX];
 };
 
 struct account {
     struct account_terms terms;
+    _Atomic uint32_t is_ending; // its client has gone; freeing the GPU can take a while yet
     alignas(CACHE_LINE) struct account_memory memory;
     alignas(CACHE_LINE) struct account_turns turns;
     alignas(CACHE_LINE) struct account_suspension suspension;

@@ -1,8 +1,10 @@
 #include "wire/greeting.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -10,6 +12,7 @@
 #include "base/clock.h"
 #include "base/config.h"
 #include "base/log.h"
+#include "base/quantities.h"
 #include "base/settings.h"
 #include "wire/address.h"
 #include "wire/launch.h"
@@ -17,6 +20,7 @@
 #include "wire/shared_file.h"
 #include "wire/socket.h"
 
+#define MEMORY_PREFIX "CULVERT_MEMORY=" // in a hello, before a number of bytes
 #define WELCOME_TIMEOUT_S 30
 
 static const struct preamble own_preamble = {PROTOCOL_MAGIC, PROTOCOL_VERSION};
@@ -63,9 +67,42 @@ bool hello_is_default(const struct hello *hello)
 {
     // PyTorch sets this one, to the value that is the driver's default.
     for (const char *at = hello->environment; *at; at += strlen(at) + 1)
-        if (strcmp(at, "CUDA_MODULE_LOADING=LAZY") != 0)
+        if (variable_is_forwarded(at) && strcmp(at, "CUDA_MODULE_LOADING=LAZY") != 0)
             return false;
     return hello->service == SERVICE_CUDA && hello->window == 0 && hello->own_span_count == 0;
+}
+
+uint64_t hello_memory_limit(const struct hello *hello)
+{
+    uint64_t bytes = 0;
+    for (const char *at = hello->environment; *at; at += strlen(at) + 1)
+        if (strncmp(at, MEMORY_PREFIX, strlen(MEMORY_PREFIX)) == 0)
+            bytes = strtoull(at + strlen(MEMORY_PREFIX), NULL, 10);
+    return bytes;
+}
+
+bool memory_limit_parse(const char *text, uint64_t *bytes)
+{
+    return size_parse(text, bytes) && *bytes >= MIB;
+}
+
+// Returns where the limit went, for the caller to clear again; NULL on failure.
+static char *add_memory_limit(struct hello *hello, struct problem *cause)
+{
+    char text[64];
+    uint64_t bytes;
+    char *end = hello->environment;
+    while (*end)
+        end += strlen(end) + 1;
+    if (!setting_text(SETTING_MEMORY, text, sizeof text))
+        return end;
+    if (!memory_limit_parse(text, &bytes))
+        problem_set(cause, "CULVERT_MEMORY=%s is " MEMORY_LIMIT_FLAW, text);
+    else if (hello->environment + sizeof hello->environment - end < (ptrdiff_t)sizeof text)
+        problem_set(cause, "the CUDA variables leave no room for CULVERT_MEMORY; shorten them");
+    else if (snprintf(end, sizeof text, MEMORY_PREFIX "%" PRIu64, bytes) > 0)
+        return end;
+    return NULL;
 }
 
 bool greeting_admit(int socket, int attached)
@@ -189,7 +226,10 @@ int greeting_connect(struct hello *hello, int *attached, char *problem, size_t c
         return -1;
     }
     const char *flaw = address_parse(text, TO_CONNECT, &address);
-    int socket = flaw ? -1 : greet(&address, hello, attached, &cause);
+    char *added = flaw ? NULL : add_memory_limit(hello, &cause);
+    int socket = added ? greet(&address, hello, attached, &cause) : -1;
+    if (added)
+        memset(added, 0, strlen(added));
     if (socket < 0)
         snprintf(problem, capacity, "cannot use the server at %s: %s", without_secret(text),
                  flaw ? flaw : cause.text);

@@ -63,3 +63,9 @@ bool variable_is_forwarded(const char *assignment);
 
 // Whether a worker started before this hello was known can serve it.
 bool hello_is_default(const struct hello *hello);
+
+// The most GPU memory that the client asks to hold; zero is no limit.
+uint64_t hello_memory_limit(const struct hello *hello);
+
+bool memory_limit_parse(const char *text, uint64_t *bytes);
+#define MEMORY_LIMIT_FLAW "no size of at least 1 MiB; write one such as 8GiB or 512m"

@@ -97,6 +97,7 @@ static _Noreturn void serve(int client)
             _exit(EXIT_FAILURE);
         }
     }
+    own_account->is_ending = true;
     confine_leave();
     _exit(EXIT_SUCCESS);
 }

@@ -1,0 +1,75 @@
+#include "manager/admission.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "manager/manager.h"
+#include "manager/warm.h"
+
+// A client that has just ended, or that is connecting again, must not stand in the way. Its worker
+// is killed, so nothing is gained by pretending.
+static size_t places_taken(const struct tenant *tenant, const struct origin *newcomer)
+{
+    size_t count = 0;
+    for (struct client *at = clients_first(); at; at = at->next) {
+        if (at->tenant != tenant || at->service != SERVICE_CUDA)
+            continue;
+        bool is_same = at->origin.pid && at->origin.pid == newcomer->pid &&
+                       at->origin.machine == newcomer->machine;
+        if (is_same || at->account->is_ending)
+            worker_kill(at->worker);
+        else
+            count++;
+    }
+    return count;
+}
+
+static bool has_place(const struct tenant *tenant, const struct origin *origin,
+                      struct problem *problem)
+{
+    unsigned limit = tenant->allowance.clients;
+    if (manager_is_draining())
+        return problem_set(problem, "it is shutting down; try again later, or use another server");
+    if (limit && clients_count(tenant) >= limit && places_taken(tenant, origin) >= limit)
+        return problem_set(problem,
+                           "%s already has the %u client%s that it is allowed; end one, or ask the "
+                           "operator to raise `clients`",
+                           tenant->name, limit, limit == 1 ? "" : "s");
+    return true;
+}
+
+static bool give_worker(int socket, const struct hello *hello, const struct origin *origin,
+                        struct tenant *tenant, struct problem *problem)
+{
+    struct idle_worker worker;
+    if (hello->service == SERVICE_CUDA) {
+        if (!has_place(tenant, origin, problem))
+            return false;
+        if (warm_assign(socket, hello, origin, tenant))
+            return true;
+    }
+    if (!worker_start(hello->service, false, tenant, &worker, problem->text, sizeof problem->text))
+        return false;
+    bool assigned = worker_assign(worker, socket, hello, origin);
+    close(worker.channel);
+    return assigned || problem_set(problem, "its worker ended as it started; see the server's log");
+}
+
+void admit(int socket, const struct hello *hello, const struct origin *origin)
+{
+    struct problem problem;
+    bool is_operator;
+    struct tenant *tenant = tenant_of(origin, &is_operator);
+    if (!tenant)
+        problem_set(&problem, "it cannot keep accounts: %s; see `culvert doctor` there",
+                    strerror(errno));
+    if (tenant && give_worker(socket, hello, origin, tenant, &problem)) {
+        tenant->admitted += hello->service == SERVICE_CUDA;
+        return;
+    }
+    if (tenant)
+        tenant->refused += hello->service == SERVICE_CUDA;
+    log_warn("refused a client: %s", problem.text);
+    greeting_refuse(socket, "%s", problem.text);
+}
