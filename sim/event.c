@@ -141,8 +141,12 @@ CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
     TRY(capture_forbid_in_context(context));
     CUstream legacy = CU_STREAM_LEGACY;
     TRY(stream_resolve(&(struct call){.context = context}, &legacy));
-    event_queue_record(event, legacy);
+    // Work in the legacy stream would put the blocking streams in order, so none is queued.
+    event->recorded = queue_position(legacy);
     event->recorded.whole_context = true;
+    event->record_id = next_id();
+    event->reached_ns = clock_ns();
+    event->capture = NULL;
     return CUDA_SUCCESS;
 }
 

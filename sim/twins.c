@@ -1,4 +1,4 @@
-// The device code of these kernels is in tests/programs/kernels.cuh and examples/.
+// The device code of these kernels is in tests/programs/kernels.cuh, bench/ and examples/.
 #include "twins.h"
 
 #include <stdio.h>
@@ -128,6 +128,13 @@ static void pause_microseconds(struct kernel_run *run)
     usleep(in->number);
 }
 
+static void work_and_count(struct kernel_run *run)
+{
+    const struct word_arguments *in = run->arguments;
+    usleep(in->value);
+    __atomic_fetch_add(reach_words(run, in->word, 1), 1, __ATOMIC_SEQ_CST);
+}
+
 static void say_number(struct kernel_run *run)
 {
     const struct number_argument *in = run->arguments;
@@ -194,6 +201,7 @@ const struct twin twins[] = {
     {"store_through_link", store_through_link, .parameters = WORD_AND_VALUE},
     {"store_shape", store_shape, .parameters = {FIELD(word_arguments, word)}},
     {"pause_microseconds", pause_microseconds, .parameters = ONE_NUMBER},
+    {"work_and_count", work_and_count, .parameters = WORD_AND_VALUE},
     {"say_number", say_number, .parameters = ONE_NUMBER},
     {"raise_totals", raise_totals, ONE_NUMBER, .uses_variables = true},
     {"sum_mixed", sum_mixed, .parameters = {FIELD(mixed_arguments, tiny),

@@ -12,6 +12,7 @@
 #include "manager/gateways.h"
 #include "manager/lobby.h"
 #include "manager/run_folder.h"
+#include "manager/turns.h"
 #include "manager/users.h"
 #include "manager/warm.h"
 
@@ -124,6 +125,7 @@ static bool serve(const struct manager_options *options, int signals)
         gateways_watch(&watch);
         warm_watch(&watch);
         users_watch(&watch);
+        turns_watch(&watch);
         if (!wait_for(&watch))
             return false;
 
@@ -136,6 +138,7 @@ static bool serve(const struct manager_options *options, int signals)
         gateways_serve(&watch);
         lobby_serve(&watch);
         users_serve(&watch);
+        turns_serve(&watch);
         for (size_t i = 0; i < options->listener_count; i++)
             if (watch_fired(&watch, options->listeners[i].socket))
                 lobby_accept(&options->listeners[i]);
@@ -163,6 +166,7 @@ bool manager_run(struct manager_options *options)
     }
     for (size_t i = 0; i < options->listener_count; i++)
         listener_close(&options->listeners[i]);
+    turns_close();
     lobby_close();
     gateways_close();
     warm_close();

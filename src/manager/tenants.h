@@ -29,6 +29,7 @@ struct tenant {
     bool slot_is_taken[LEDGER_SLOTS];
     uint64_t admitted; // CUDA clients, since this manager started
     uint64_t refused;
+    uint64_t gpu_ns; // charged for turns, so only while a GPU was contested
 };
 
 struct tenant *tenants_first(void);

@@ -18,6 +18,7 @@
 #include "worker/output.h"
 #include "worker/status.h"
 #include "worker/suspension.h"
+#include "worker/turns.h"
 
 #define EXIT_USAGE 2
 
@@ -44,6 +45,7 @@ static int prepare(const char *driver_path, const struct hello *hello)
         return -1;
     }
     suspension_track();
+    turns_install();
     guard_start();
     int status_file = status_create();
     if (status_file < 0)

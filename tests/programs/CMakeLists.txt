@@ -84,3 +84,7 @@ add_dependencies(test-programs sleeper)
 add_executable(checked-work checked_work.c)
 target_link_libraries(checked-work sim)
 add_dependencies(test-programs checked-work)
+
+add_executable(later-launch later_launch.c)
+target_link_libraries(later-launch sim)
+add_dependencies(test-programs later-launch)

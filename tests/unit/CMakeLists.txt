@@ -2,3 +2,4 @@ add_executable(unit-tests address.c beacon.c changes.c connection.c handle_map.c
                settings.c unit.c)
 target_link_libraries(unit-tests mirror wire)
 add_dependencies(test-programs unit-tests)
+target_sources(unit-tests PRIVATE turns.c ../../src/manager/turns_policy.c ../../src/worker/turns_pace.c)

@@ -1,0 +1,175 @@
+"""Compute shares, end to end. How well the shares hold is for unit/turns.c and bench/shares.py."""
+
+import os
+import re
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from harness import PATIENCE, ROOT, assert_passes_silently, finish, wait_until
+
+pytestmark = pytest.mark.concurrent
+
+# Work that waits for the program or another process, captures, faults and contexts that end.
+CASES = [
+    "a_stream_wait_holds_up_no_other_thread",
+    "a_blocked_host_function_holds_only_its_stream",
+    "stream_memory_operations_wait_and_write",
+    "shared_events_order_two_processes",
+    "an_event_draws_other_threads_streams_into_a_capture",
+    "a_forbidden_call_ends_the_capture_and_nothing_else",
+    "threads_keep_their_stream_and_capture_over_pauses",
+    "a_context_that_other_threads_destroy_says_so",
+    "a_reset_spares_other_contexts_and_the_count",
+    "a_fault_sticks_for_all_threads",
+    "threads_use_a_device_each",
+    "threads_mix_copies_fills_and_kernels",
+    "a_program_may_exit_with_work_queued",
+]
+
+
+class Load:
+    """A process that launches kernels for ever, and counts those that have ended."""
+
+    def __init__(self, server, tenant, microseconds=1000, nodes=0, waits=0, threads=1, env=None):
+        before = server.workers()
+        program = server.build.root / "bench/share-load"
+        settings = {"CULVERT_SERVER": server.tenants[tenant], "CULVERT_SPIN": "0", **(env or {})}
+        self.process = server.start(program, microseconds, nodes, waits, threads, env=settings)
+        self.tell("warm")
+        self.workers = server.workers() - before
+
+    def tell(self, word):
+        print(word, file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline()
+        assert answer, self.process.stderr.read()
+        return int(answer.split()[0])
+
+    def advance(self, kernels):
+        goal = self.tell("count") + kernels
+        wait_until(lambda: self.tell("count") >= goal, f"{kernels} more kernels have ended")
+
+    def signal_worker(self, number):
+        (worker,) = self.workers
+        os.kill(worker, number)
+
+
+@pytest.fixture
+def shared(start_server, short_path):
+    """A server on which `heavy` has fifty times the share of `light` and of `peer`."""
+    shares = {"heavy": 50, "light": 1, "peer": 1}
+    config = short_path / "tenants.ini"
+    config.write_text(
+        "".join(f"[tenant {n}]\nsocket = {short_path / n}\nshare = {shares[n]}\n" for n in shares)
+    )
+    addresses = {name: f"unix:{short_path / name}" for name in shares}
+    options = [f"--listen={address}" for address in addresses.values()]
+    server = start_server("--config", str(config), *options, env={"CULVERT_SIM_DEVICES": "2"})
+    wait_until(lambda: all((short_path / name).exists() for name in shares), "all sockets exist")
+    server.tenants = addresses
+    return server
+
+
+def contend(*loads):
+    for load in loads:
+        load.tell("go")
+    return loads
+
+
+def kernels_during(load, other, kernels):
+    """How many of the load's kernels end while that many of the other's do."""
+    before = load.tell("count")
+    other.advance(kernels)
+    return load.tell("count") - before
+
+
+# The simulator runs all processes side by side, so without turns both would count alike.
+@pytest.mark.parametrize(
+    "kind", [{}, {"nodes": 5}, {"waits": 1}, {"threads": 3}], ids=lambda kind: "".join(kind)
+)
+def test_a_small_share_is_held_back(shared, kind):
+    heavy, light = contend(Load(shared, "heavy"), Load(shared, "light", **kind))
+    assert kernels_during(light, heavy, 500) < 250
+    assert_passes_silently(finish(heavy.process))
+    light.advance(200)
+
+
+def test_tenants_on_different_gpus_take_no_turns(shared):
+    elsewhere = {"CUDA_VISIBLE_DEVICES": "1"}
+    heavy, light = contend(Load(shared, "heavy"), Load(shared, "light", env=elsewhere))
+    assert kernels_during(heavy, light, 300) < 3000
+
+
+def test_an_idle_tenant_holds_nobody_back(shared):
+    Load(shared, "heavy")
+    (light,) = contend(Load(shared, "light"))
+    light.advance(300)
+
+
+@pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGKILL], ids=["stopped", "killed"])
+def test_a_lost_worker_stalls_nobody(shared, number):
+    heavy, light = contend(Load(shared, "heavy"), Load(shared, "light"))
+    heavy.advance(20)
+    heavy.signal_worker(number)
+    try:
+        light.advance(PATIENCE * 25)  # more than its share would give in time
+    finally:
+        if number == signal.SIGSTOP:
+            heavy.signal_worker(signal.SIGCONT)
+    if number == signal.SIGSTOP:
+        assert kernels_during(light, heavy, 500) < 250
+
+
+def test_workers_run_freely_while_the_manager_is_silent(shared):
+    heavy, light = contend(Load(shared, "heavy"), Load(shared, "light"))
+    heavy.advance(20)
+    shared.process.send_signal(signal.SIGSTOP)
+    try:
+        light.advance(100)
+        heavy.advance(100)
+    finally:
+        shared.process.send_signal(signal.SIGCONT)
+    assert_passes_silently(finish(light.process))
+    light = Load(shared, "light")
+    assert_passes_silently(finish(light.process))
+
+
+def switches_of(pid):
+    statuses = (path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/status"))
+    return sum(int(n) for text in statuses for n in re.findall(r"ctxt_switches:\s+(\d+)", text))
+
+
+def test_one_busy_tenant_leaves_the_manager_asleep(shared):
+    first, second = contend(Load(shared, "light"), Load(shared, "light"))
+
+    def sleeps_through_work():
+        before = switches_of(shared.process.pid)
+        first.advance(150)
+        return switches_of(shared.process.pid) == before
+
+    if "thread" in shared.build.sanitizers:
+        pytest.skip("the sanitizer's own thread wakes")
+    wait_until(sleeps_through_work, "the manager sleeps")
+
+
+def test_programs_behave_the_same_in_a_contest(shared):
+    (peer,) = contend(Load(shared, "peer", microseconds=500))
+    light = {"CULVERT_SERVER": shared.tenants["light"]}
+    for case in CASES:
+        assert_passes_silently(shared.run(shared.build.program("cases"), case, env=light))
+    peer.advance(10)
+
+
+def test_a_kernel_may_wait_for_a_later_launch(shared):
+    (peer,) = contend(Load(shared, "peer"))
+    light = {"CULVERT_SERVER": shared.tenants["light"]}
+    assert_passes_silently(shared.run(shared.build.program("later-launch"), env=light))
+    peer.advance(10)
+
+
+def test_the_benchmark_reports_each_scenario(build):
+    programs = ["--culvert", build.culvert, "--load", build.root / "bench/share-load"]
+    result = build.run(sys.executable, ROOT / "bench/shares.py", "--sim", *programs, "short:0.3")
+    assert result.returncode == 0, result.stderr
+    assert re.search(r"^short +[\d.]+% +[\d.]+% ", result.stdout, re.M)
