@@ -59,9 +59,14 @@ add_executable(chain chain.c)
 target_link_libraries(chain sim pthread)
 add_dependencies(test-programs chain)
 
-add_executable(garbling-client garbling_client.c)
-add_dependencies(garbling-client generate-cuda)
-target_link_libraries(garbling-client wire)
+add_library(raw-client STATIC raw_client.c)
+add_dependencies(raw-client generate-cuda)
+target_link_libraries(raw-client wire)
+foreach(kind garbling forging)
+  add_executable(${kind}-client ${kind}_client.c)
+  target_link_libraries(${kind}-client raw-client)
+endforeach()
+add_dependencies(test-programs forging-client)
 
 add_dependencies(test-programs cases-programs differential-program garbling-client rust-program
                  runtime-cu11 runtime-cu12)
