@@ -32,7 +32,9 @@ def cases(macro):
 @contextlib.contextmanager
 def serving_echo(build):
     with tempfile.TemporaryDirectory(prefix="culvert-") as folder:
-        server = Server(build, Path(folder), "--driver", str(build.program("echo/libcuda.so.1")))
+        # The caller's handles and addresses are made up, so a confined worker would refuse them.
+        echo = str(build.program("echo/libcuda.so.1"))
+        server = Server(build, Path(folder), "--no-confine", "--driver", echo)
         try:
             yield server
         finally:

@@ -14,7 +14,9 @@ def forger(build):
     return build.program("forging-client")
 
 
-@pytest.mark.parametrize("case", ["forged_handles", "retired_handles", "launches", "forged_addresses"])
+@pytest.mark.parametrize(
+    "case", ["forged_handles", "retired_handles", "launches", "forged_addresses"]
+)
 def test_forgeries_are_refused_and_the_worker_lives_on(server, forger, case):
     assert_passes_silently(server.run(forger, case, 0))
 

@@ -129,8 +129,7 @@ static void forged_handles(void)
     EXPECT(ERROR_INVALID_CONTEXT, ASK(cuGreenCtxDestroy, FORGED));
     EXPECT(ERROR_INVALID_VALUE, ASK(cuTexObjectDestroy, 1));
     EXPECT(ERROR_INVALID_VALUE, ASK(cuUserObjectRetain, FORGED, 1));
-    EXPECT(ERROR_INVALID_VALUE,
-           ASK(cuGraphAddDependencies, graph, 2, 16, 0, 0, 16, 0, FORGED));
+    EXPECT(ERROR_INVALID_VALUE, ASK(cuGraphAddDependencies, graph, 2, 16, 0, 0, 16, 0, FORGED));
     EXPECT(ERROR_INVALID_HANDLE,
            copy((struct linear_copy){COPY_HOST_TO_ARRAY, .to_owner = FORGED}, 0));
     EXPECT(ERROR_INVALID_HANDLE, copy_box((CUDA_MEMCPY3D_PEER){.dstMemoryType = CU_MEMORYTYPE_ARRAY,
@@ -146,7 +145,7 @@ static void forged_handles(void)
     EXPECT(ERROR_INVALID_HANDLE, end_with(&array, sizeof array));
     BEGIN(cuDevResourceGenerateDesc, 1, ROOM(8));
     EXPECT(ERROR_INVALID_VALUE,
-           end_with(&(CUdevResource){CU_DEV_RESOURCE_TYPE_SM}, sizeof(CUdevResource)));
+           end_with(&(CUdevResource){.type = CU_DEV_RESOURCE_TYPE_SM}, sizeof(CUdevResource)));
 
     // What the driver leaves in an output does not count as given out.
     OK(ASK(cuGraphGetNodes, graph, 8, 1, 8, FORGED));
@@ -226,16 +225,21 @@ static void forged_addresses(void)
     OK(copy((struct linear_copy){COPY_ANY, .to = host, device_memory, 8}, 0));
     EXPECT(ERROR_INVALID_VALUE, copy((struct linear_copy){COPY_ANY, .to = heap, host, 8}, 0));
     EXPECT(ERROR_INVALID_VALUE, ASK(cuMemHostRegister_v2, heap, 8, 0));
-    EXPECT(ERROR_INVALID_VALUE, ASK(cuMemcpyBatchAsync_v2, 1, 0, 0, 8, host, 8, heap, 8, 8,
-                                    BLOB_ABSENT, BLOB_ABSENT));
+    EXPECT(ERROR_INVALID_VALUE,
+           ASK(cuMemcpyBatchAsync_v2, 1, 0, 0, 8, host, 8, heap, 8, 8, BLOB_ABSENT, BLOB_ABSENT));
     uint64_t heap_page = round_down(heap, PAGE_BYTES);
     EXPECT(ERROR_INVALID_VALUE, ASK(cvUnmapHost, heap_page, PAGE_BYTES));
     EXPECT(ERROR_ALREADY_MAPPED, map_host(&heap_page, PAGE_BYTES));
 
-    CUDA_MEMCPY3D_PEER box = {.srcMemoryType = CU_MEMORYTYPE_HOST, .srcHost = (void *)host,
-                              .srcPitch = PAGE_BYTES - 8, .dstMemoryType = CU_MEMORYTYPE_DEVICE,
-                              .dstDevice = device_memory, .dstPitch = 8, .WidthInBytes = 8,
-                              .Height = 2, .Depth = 1};
+    CUDA_MEMCPY3D_PEER box = {.srcMemoryType = CU_MEMORYTYPE_HOST,
+                              .srcHost = (void *)host,
+                              .srcPitch = PAGE_BYTES - 8,
+                              .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                              .dstDevice = device_memory,
+                              .dstPitch = 8,
+                              .WidthInBytes = 8,
+                              .Height = 2,
+                              .Depth = 1};
     OK(copy_box(box));
     box.srcPitch++;
     EXPECT(ERROR_INVALID_VALUE, copy_box(box));
@@ -275,7 +279,10 @@ static void mappings(void)
         bool maps = random_below(&dice, 2);
         CUresult result =
             maps ? map_host(&run.start, run.size) : ASK(cvUnmapHost, run.start, run.size);
-        expect(!maps ? if_whole : held ? CUDA_ERROR_ALREADY_MAPPED : CUDA_SUCCESS, result, __LINE__);
+        expect(!maps  ? if_whole
+               : held ? CUDA_ERROR_ALREADY_MAPPED
+                      : CUDA_SUCCESS,
+               result, __LINE__);
         if (!result)
             memset(mapped + first, maps, count);
     }
@@ -320,8 +327,11 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } cases[] = {{"forged_handles", forged_handles}, {"retired_handles", retired_handles},
-                 {"churn", churn}, {"launches", launches}, {"forged_addresses", forged_addresses},
+    } cases[] = {{"forged_handles", forged_handles},
+                 {"retired_handles", retired_handles},
+                 {"churn", churn},
+                 {"launches", launches},
+                 {"forged_addresses", forged_addresses},
                  {"mappings", mappings}};
     if (argc < 3)
         raw_fail("give a case and a number", 0);
