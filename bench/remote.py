@@ -59,7 +59,7 @@ def listening(command: list[str], log: Path, announcement: str) -> Iterator[str]
                 time.sleep(0.02)
             yield found[1]
         finally:
-            process.terminate()
+            process.send_signal(signal.SIGINT)
 
 
 def open_links(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> dict[str, Link]:

@@ -334,7 +334,7 @@ def test_upstream_serves_clients_that_have_no_token(build, listen, state, token,
         token_command(build, state, "revoke", "alice")
         assert f"upstream server at {address} failed: the token was" in complaint(server, local)
     finally:
-        near.terminate()
+        near.send_signal(signal.SIGINT)
     assert finish(near).returncode == 0
 
 

@@ -15,7 +15,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from harness import Build, Server, finish, wait_until
 
 CREATE_RULESET, RESTRICT_SELF = 444, 446

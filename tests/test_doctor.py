@@ -118,7 +118,7 @@ def test_measures_the_link_behind_a_local_address(build, remote, short_path):
             assert local in near.stdout.readline()
             result = build.run(build.culvert, "doctor", "--server", local)
         finally:
-            near.terminate()
+            near.send_signal(signal.SIGINT)
     assert result.returncode == 0, result.stdout
     assert {"latency", "bandwidth"} <= verdicts(result).keys()
 

@@ -109,7 +109,7 @@ def test_worker_starts_clean(build, chatty_server, admit):
     environment = (process / "environ").read_text().split("\0")
     assert "LD_LIBRARY_PATH=/a:/b" in environment
     assert "CULVERT_SERVER=unix:/x" not in environment
-    assert resource.prlimit(worker, resource.RLIMIT_STACK)[0] <= 8 << 20
+    assert int(re.search(r"stack size +(\d+)", (process / "limits").read_text())[1]) <= 8 << 20
     assert os.readlink(process / "fd/0") == "/dev/null"
     assert re.search(r"SigBlk:\s+0+\n", (process / "status").read_text())
     assert os.getsid(worker) == worker
@@ -228,7 +228,7 @@ def test_default_socket_is_in_the_runtime_folder(build, short_path, connect):
         assert process.stdout.readline() == f"listening on unix:{path} (simulated driver)\n"
         assert refusal_from(connect(path, hello())) == ""
     finally:
-        process.terminate()
+        process.send_signal(signal.SIGINT)
     assert finish(process).returncode == 0
 
 

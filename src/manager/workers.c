@@ -203,7 +203,9 @@ static void note_client(struct worker *slot)
     slot->origin = slot->client->origin;
     slot->assigned = true;
     roster_write(roster, (size_t)(slot - slots),
-                 (struct roster_entry){slot->pid, slot->origin.pid, realm_of(&slot->origin)});
+                 (struct roster_entry){.worker = slot->pid,
+                                       .client = slot->origin.pid,
+                                       .realm = realm_of(&slot->origin)});
 }
 
 void worker_adopt(struct client *client)
