@@ -3,4 +3,4 @@ add_library(manager STATIC admission.c clients.c policy.c run_folder.c tenants.c
             gateways.c install.c listener.c lobby.c manager.c spawn.c users.c warm.c
             workers.c)
 target_sources(manager PRIVATE turns.c turns_bell.c turns_policy.c)
-target_link_libraries(manager PUBLIC access roster wire)
+target_link_libraries(manager PUBLIC access confine-support roster wire)

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "confine/support.h"
 #include "manager/admission.h"
 #include "manager/gateways.h"
 #include "manager/lobby.h"
@@ -155,6 +156,8 @@ bool manager_run(struct manager_options *options)
     } else if (workers_open(&options->backend)) {
         if (!options->private_to)
             run_folder_open(options->listeners[0].address.text);
+        if (options->confines && !*options->backend.upstream.text)
+            confine_report();
         clients_open(&(struct confinement){options->confines, options->terms.state});
         clients_take_over();
         lobby_open(admit);
