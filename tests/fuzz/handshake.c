@@ -70,7 +70,7 @@ void fuzz_write_seeds(void)
     seed_add_byte(PADDED_HELLO);
     seed_add(&hello, offsetof(struct hello, environment) + 64);
     seed_end();
-    for (uint8_t parser = AT_UNIX_SOCKET; parser <= AT_TLS_PORT; parser++) {
+    for (int parser = AT_UNIX_SOCKET; parser <= AT_TLS_PORT; parser++) {
         seed_add_byte(parser);
         seed_add(&(struct preface){STREAM_PREAMBLE, PREFACE_TLS}, sizeof(struct preface));
         seed_add(&(struct proof){{1}}, sizeof(struct proof));

@@ -203,9 +203,10 @@ static void add(struct parcel parcel, const void *payload, size_t size)
     seed_add(size ? payload : "", size);
 }
 
+// It uses the last bytes of the region, so that a small change goes past them.
 static void write_memory_seed(size_t size, bool exposed)
 {
-    static const struct change change = {1, 0xff0f, {1, 2}};
+    const struct change change = {size / CHANGE_BYTES - 1, 0xff0f, {1, 2}};
     const struct span whole = {ADDRESS, size};
     seed_add_byte(SERVICE_CUDA);
     add((struct parcel){PARCEL_MAP, 0, 1, {0, size}}, NULL, 0);
@@ -215,7 +216,7 @@ static void write_memory_seed(size_t size, bool exposed)
         add((struct parcel){PARCEL_EXPOSE, 0, ADDRESS, whole}, NULL, 0);
         add((struct parcel){PARCEL_CHANGES, 0, 0, whole}, &change, sizeof change);
     }
-    add((struct parcel){PARCEL_WRITE, 0, 0, {ADDRESS + 8, 8}}, "12345678", 8);
+    add((struct parcel){PARCEL_WRITE, 0, 0, {ADDRESS + size - 8, 8}}, "12345678", 8);
     add((struct parcel){PARCEL_BULK, 0, 0, {ADDRESS + PAGE_BYTES, PAGE_BYTES}}, NULL, 0);
     add((struct parcel){PARCEL_RELEASE, 1, ADDRESS}, NULL, 0);
     add((struct parcel){SCRIBBLE, 1, 128, {5}}, NULL, 0);
