@@ -27,11 +27,11 @@ endfunction()
 
 fuzzer(image LIBRARIES wire)
 fuzzer(link LIBRARIES link)
-fuzzer(config LIBRARIES manager)
+fuzzer(config LIBRARIES manager WRAP getpwnam)
 
 # A second copy of a source would have clang-tidy read it twice.
 if(NOT CULVERT_SANITIZE MATCHES fuzzer)
-  add_library(fuzz-sources OBJECT handshake.c parcels.c request.c sandbox.c)
+  add_library(fuzz-sources OBJECT handshake.c parcel_mutator.c parcels.c request.c sandbox.c)
   return()
 endif()
 
@@ -46,5 +46,5 @@ add_dependencies(fuzz-request generate-cuda)
 sources_of(bridge "^(near|sentries)" far_sources)
 add_library(sandboxed-bridge OBJECT ${far_sources} ${src}/base/handle_map.c ${src}/base/range_index.c)
 target_compile_options(sandboxed-bridge PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/sandbox.h)
-fuzzer(parcels SOURCES sandbox.c LIBRARIES sandboxed-bridge mirror access
+fuzzer(parcels SOURCES parcel_mutator.c sandbox.c LIBRARIES sandboxed-bridge mirror access
        WRAP socket_send socket_receive)

@@ -1,6 +1,7 @@
 // The files and values that people write. The input is a byte that picks the parser, and its text.
 #include <fcntl.h>
 #include <inttypes.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -11,10 +12,12 @@
 #include "base/config.h"
 #include "base/quantities.h"
 #include "fuzz.h"
+#include "manager/policy.h"
 
 enum parser {
     CLIENT_CONFIG,
     TOKEN_STORE,
+    SERVER_CONFIG,
     SIZE,
     DURATION,
     PARSER_COUNT
@@ -25,6 +28,13 @@ static struct state state = {"/tmp/culvert-fuzz-XXXXXX"};
 static int folder;
 static int file; // which each link leads to
 static char file_path[32];
+
+// NOLINTNEXTLINE(*reserved-identifier,cert-dcl*): the linker's name
+struct passwd *__wrap_getpwnam(const char *name) // the real one may ask a directory on the network
+{
+    static struct passwd alice = {.pw_uid = 1000};
+    return strcmp(name, "alice") == 0 ? &alice : NULL;
+}
 
 static void remove_folder(void)
 {
@@ -60,6 +70,9 @@ void fuzz_write_seeds(void)
         TOKEN_STORE,
         "culvert tokens 1\nsha256=00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff"
         " tenant=alice created=2026-01-31T12:00:00Z revoked=2026-02-01T08:30:00Z\n");
+    seed_text(SERVER_CONFIG, "[default]\nmemory = 1GiB ; each\npinned: 256m\nclients = 4\n");
+    seed_text(SERVER_CONFIG, "[tenant a]\r\nusers = alice, 1001\r\nshare = 3\r\noperator = yes\r\n"
+                             "[Tenant b]\nsocket = /b.sock\ndevices = 0,GPU-1a\n[tenant c]\n");
     seed_text(SIZE, "1.5 GiB");
     seed_text(SIZE, "18446744073709551615");
     seed_text(DURATION, "1h30.5m");
@@ -68,7 +81,7 @@ void fuzz_write_seeds(void)
 
 static void expect_explained(const struct problem *problem)
 {
-    REQUIRE(strstr(problem->text, ", line ") || strstr(problem->text, "cannot read"));
+    REQUIRE(strstr(problem->text, "line ") || strstr(problem->text, "cannot read"));
 }
 
 static void try_client_config(void)
@@ -97,6 +110,28 @@ static void try_token_store(void)
     free(store.records);
 }
 
+static void try_server_config(void)
+{
+    struct policy policy;
+    struct problem problem;
+    if (!policy_read(file_path, &policy, &problem)) {
+        expect_explained(&problem);
+        return;
+    }
+    for (size_t i = 0; i < policy.count; i++) {
+        const struct section *section = &policy.sections[i];
+        struct allowance allowance = policy_allowance(&policy, section->tenant);
+        REQUIRE(*section->tenant && *section->tenant != '.' && !strchr(section->tenant, '/'));
+        REQUIRE(allowance.share >= 1 && allowance.share <= SHARE_LIMIT);
+        REQUIRE(strlen(allowance.devices) < sizeof allowance.devices);
+        // No user and no socket belongs to two tenants.
+        REQUIRE(!*section->socket || policy_socket_owner(&policy, section->socket) == section);
+        for (size_t user = 0; user < section->user_count; user++)
+            REQUIRE(policy_user_owner(&policy, section->users[user]) == section);
+    }
+    policy_free(&policy);
+}
+
 static void try_size(const char *text)
 {
     uint64_t bytes;
@@ -121,6 +156,8 @@ void fuzz_try(struct input input)
         try_client_config();
     else if (parser == TOKEN_STORE)
         try_token_store();
+    else if (parser == SERVER_CONFIG)
+        try_server_config();
     else if (parser == SIZE)
         try_size(text);
     else
