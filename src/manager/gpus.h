@@ -28,6 +28,7 @@ enum sight {
 struct survey {
     int64_t taken; // by clock_ns, when the sample was begun; zero before the first
     enum sight sight;
+    bool has_gaps;  // NVML did not list the processes of some GPU
     unsigned count; // zero without NVML
     struct gpu_facts gpus[GPU_LIMIT];
 };
@@ -44,9 +45,17 @@ const struct survey *gpus_survey(void);
 // turns when it has come. A stuck NVML never answers, so keep a deadline of your own.
 bool gpus_sampled_since(int64_t time);
 
+// The same, but waits, until the sample under way has taken `patience_ns` at most.
+void gpus_await(int64_t since, int64_t patience_ns);
+
+bool gpus_lists(pid_t worker);
+
 // What the latest sample shows a worker to hold on survey->gpus[gpu], or on all of them.
 uint64_t gpus_held_on(pid_t worker, unsigned gpu);
 uint64_t gpus_held(pid_t worker);
+
+// Whether the server's own CUDA_VISIBLE_DEVICES allows one of the survey's GPUs.
+bool gpus_offers(const struct gpu_facts *gpu);
 
 // Whether a list such as a client's `devices` names the GPU. An empty list names all on offer.
 bool gpus_list_names(const char *list, const struct gpu_facts *gpu);
@@ -56,3 +65,6 @@ bool gpus_list_names(const char *list, const struct gpu_facts *gpu);
 // is left. Only where there may be a choice does it wait for a sample, and then briefly.
 #define NO_DEVICES "-1"
 void gpus_choose(const char *allowed, char chosen[DEVICE_LIST_BYTES]);
+
+// The same in the order of `allowed`, for a client whose devices must keep their numbers.
+void gpus_permit(const char *allowed, char permitted[DEVICE_LIST_BYTES]);

@@ -21,10 +21,13 @@ set_target_properties(nvml-client PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${CLIENT_LIB_DIR})
 
 add_executable(culvert-nvml-worker ${generated}/worker_calls.c worker/codecs.c worker/devices.c
-               worker/driver.c worker/events.c worker/handles.c worker/main.c worker/mig.c
+               worker/driver.c worker/events.c worker/handles.c worker/main.c worker/memory.c worker/mig.c
                worker/pids.c worker/processes.c worker/smi_table.c)
 target_link_libraries(culvert-nvml-worker PRIVATE confine wire roster ${CMAKE_DL_LIBS})
 set_target_properties(culvert-nvml-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${LIBEXEC_DIR})
 
 add_dependencies(nvml-client generate-nvml)
 add_dependencies(culvert-nvml-worker generate-nvml)
+
+add_library(nvml-reader STATIC reader.c)
+target_link_libraries(nvml-reader PUBLIC ${CMAKE_DL_LIBS})

@@ -1,0 +1,45 @@
+// The quotas as the worker that reads them stands under them.
+#pragma once
+#include "wire/own_account.h"
+
+static inline uint64_t less(uint64_t amount, uint64_t part)
+{
+    return amount - smaller(amount, part);
+}
+
+static inline bool gpu_is_limited(void)
+{
+    return own_ledger->gpu_limit || own_account->memory.gpu_limit;
+}
+
+struct tenant_holdings {
+    uint64_t gpu; // with what is promised
+    uint64_t pinned;
+};
+
+static inline struct tenant_holdings tenant_holdings(void)
+{
+    struct tenant_holdings sum = {0};
+    size_t count = larger(own_ledger->slots_used, own_account->terms.ledger_slot + 1ULL);
+    for (size_t i = 0; i < smaller(count, LEDGER_SLOTS); i++) {
+        sum.gpu += own_ledger->slots[i].promised;
+        sum.gpu += own_ledger->slots[i].gpu;
+        sum.pinned += own_ledger->slots[i].pinned;
+    }
+    return sum;
+}
+
+// Shrinks a GPU's total and free memory to the limits, for a program that holds `own` bytes.
+static inline void show_gpu_limits(uint64_t own, uint64_t *total, uint64_t *available)
+{
+    uint64_t tenants = own_ledger->gpu_limit;
+    uint64_t clients = own_account->memory.gpu_limit;
+    if (tenants) {
+        *total = smaller(*total, tenants);
+        *available = smaller(*available, less(tenants, tenant_holdings().gpu));
+    }
+    if (clients) {
+        *total = smaller(*total, clients);
+        *available = smaller(*available, less(clients, own));
+    }
+}

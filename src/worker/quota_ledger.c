@@ -1,0 +1,241 @@
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "worker/callbacks.h"
+#include "worker/quota_parts.h"
+
+#define ABSURD_BYTES ((uint64_t)1 << 50) // sums of these cannot overflow
+
+struct driver quota_below[2];
+pthread_mutex_t quota_lock = PTHREAD_MUTEX_INITIALIZER;
+_Thread_local bool quota_call_is_deferred;
+
+static struct ledger_slot warm_slot;
+static struct ledger_slot *slot = &warm_slot;
+
+// Keeps readings in order, and guards the count.
+static pthread_mutex_t figure_lock = PTHREAD_MUTEX_INITIALIZER;
+static unsigned open_changes;
+
+void quota_install(const char *driver_path)
+{
+    meter_prepare(driver_path);
+    for (int variant = 0; variant < 2; variant++) {
+        struct driver *table = driver_table(variant);
+        quota_below[variant] = *table;
+        quota_wrap_code(table);
+        quota_wrap_contexts(table);
+        quota_wrap_graphs(table);
+        quota_wrap_memory(table);
+        quota_wrap_pools(table);
+        quota_wrap_sizes(table);
+        quota_wrap_virtual_memory(table);
+    }
+}
+
+void quota_begin(void)
+{
+    slot = &own_ledger->slots[own_account->terms.ledger_slot];
+    slot->changed = clock_ns();
+    slot->gpu = warm_slot.gpu;
+    if (slot->gpu)
+        quota_measure();
+}
+
+bool quota_is_limited(void)
+{
+    return gpu_is_limited() && slot != &warm_slot;
+}
+
+uint64_t quota_own_gpu(void)
+{
+    return slot->gpu + slot->promised;
+}
+
+static bool fits_own_limit(uint64_t more, uint64_t overdraft)
+{
+    uint64_t limit = own_account->memory.gpu_limit;
+    return !limit || less(quota_own_gpu() + smaller(more, ABSURD_BYTES), overdraft) <= limit;
+}
+
+bool quota_fits(uint64_t more, uint64_t overdraft)
+{
+    uint64_t limit = own_ledger->gpu_limit;
+    return !quota_is_limited() ||
+           (fits_own_limit(more, overdraft) &&
+            (!limit ||
+             less(tenant_holdings().gpu + smaller(more, ABSURD_BYTES), overdraft) <= limit));
+}
+
+void quota_promise(int64_t bytes)
+{
+    slot->promised += (uint64_t)bytes;
+}
+
+// Returns how much the figure rose.
+static int64_t record(int64_t growth, bool measures, int opened)
+{
+    pthread_mutex_lock(&figure_lock);
+    slot->changed = NEVER;
+    uint64_t before = slot->gpu;
+    uint64_t after;
+    if (!measures || !quota_is_limited() || !meter_read(&after))
+        after = growth < 0 ? less(before, (uint64_t)-growth) : before + (uint64_t)growth;
+    slot->gpu = after;
+    open_changes += (unsigned)opened;
+    if (!open_changes)
+        slot->changed = clock_ns();
+    pthread_mutex_unlock(&figure_lock);
+    return (int64_t)(after - before);
+}
+
+void quota_adjust(int64_t growth)
+{
+    if (growth)
+        record(growth, true, 0);
+}
+
+void quota_measure(void)
+{
+    record(0, true, 0);
+}
+
+static bool fits_after_trimming(uint64_t more, uint64_t overdraft)
+{
+    if (quota_fits(more, overdraft))
+        return true;
+    pools_trim();
+    graphs_trim();
+    quota_measure();
+    return quota_fits(more, overdraft);
+}
+
+CUresult change_begin(struct change *change, uint64_t least)
+{
+    *change = (struct change){.promised = quota_is_limited() ? smaller(least, ABSURD_BYTES) : 0};
+    if (change->promised) {
+        if (!fits_after_trimming(least, 0))
+            return quota_refuse(least);
+        quota_promise((int64_t)change->promised);
+        if (!quota_fits(0, 0)) { // another process was as quick
+            quota_promise(-(int64_t)change->promised);
+            return quota_refuse(least);
+        }
+    }
+    record(0, false, 1);
+    return CUDA_SUCCESS;
+}
+
+bool change_end(struct change *change, int64_t growth)
+{
+    int64_t rise = record(growth, growth != 0, -1);
+    quota_promise(-(int64_t)change->promised);
+    return growth <= 0 || rise <= 0 || fits_after_trimming(0, 0);
+}
+
+static bool read_free_memory(size_t *available)
+{
+    size_t total;
+    struct aside aside = aside_begin();
+    CUresult result = below->cuMemGetInfo_v2(available, &total);
+    aside_end(aside);
+    return !result;
+}
+
+CUresult change_begin_unknown(struct change *change, uint64_t least)
+{
+    CUresult result = change_begin(change, least);
+    if (!result && quota_is_limited() && !meter_works()) {
+        quota_measure();
+        change->probes = !meter_works() && read_free_memory(&change->free_before);
+    }
+    return result;
+}
+
+bool change_end_unknown(struct change *change, uint64_t overdraft, int64_t *growth)
+{
+    size_t available;
+    int64_t probed = 0;
+    if (change->probes && read_free_memory(&available))
+        probed = context_grow((int64_t)(change->free_before - available));
+    int64_t rise = record(probed, true, -1);
+    quota_promise(-(int64_t)change->promised);
+    if (growth)
+        *growth = rise;
+    return rise <= 0 || fits_after_trimming(0, overdraft);
+}
+
+static uint64_t in_mib(uint64_t bytes)
+{
+    return bytes / MIB + (bytes % MIB != 0);
+}
+
+// The worker's stderr is the client's.
+static void blame_tenants(const char *kind, uint64_t limit, uint64_t held, const char *key)
+{
+    fprintf(stderr,
+            "culvert: warn: out of memory: tenant %.*s has a %s quota of %" PRIu64
+            " MiB, with %" PRIu64 " MiB in use; free some, or ask the operator to raise `%s`\n",
+            ACCOUNT_TENANT_BYTES, own_account->terms.tenant, kind, in_mib(limit), in_mib(held), key);
+}
+
+CUresult quota_refuse(uint64_t wanted)
+{
+    static _Atomic uint64_t blamed;
+    uint64_t tenants = own_ledger->gpu_limit;
+    uint64_t clients = own_account->memory.gpu_limit;
+    uint64_t held = tenant_holdings().gpu;
+    bool is_own = !tenants || !fits_own_limit(wanted, 0) ||
+                  (clients && less(clients, quota_own_gpu()) <= less(tenants, held));
+    uint64_t limit = is_own ? clients : tenants;
+    if (atomic_exchange(&blamed, limit) == limit)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    if (is_own)
+        fprintf(stderr,
+                "culvert: warn: out of memory: this program has a GPU memory quota of %" PRIu64
+                " MiB, with %" PRIu64 " MiB in use; free some, or raise `--memory`\n",
+                in_mib(limit), in_mib(quota_own_gpu()));
+    else
+        blame_tenants("GPU memory", limit, held, "memory");
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static bool pinned_fits(uint64_t more, uint64_t limit)
+{
+    return !limit || tenant_holdings().pinned + smaller(more, ABSURD_BYTES) <= limit;
+}
+
+CUresult pinned_charge(uint64_t bytes)
+{
+    static _Atomic uint64_t blamed;
+    uint64_t limit = own_ledger->pinned_limit;
+    if (pinned_fits(bytes, limit)) {
+        slot->pinned += bytes;
+        if (pinned_fits(0, limit))
+            return CUDA_SUCCESS;
+        slot->pinned -= bytes;
+    }
+    if (atomic_exchange(&blamed, limit) != limit)
+        blame_tenants("pinned memory", limit, tenant_holdings().pinned, "pinned");
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+void pinned_refund(uint64_t bytes)
+{
+    slot->pinned -= bytes;
+}
+
+struct aside aside_begin(void)
+{
+    struct aside aside = {CU_STREAM_CAPTURE_MODE_RELAXED, callbacks_skip_logs};
+    callbacks_skip_logs = true;
+    below->cuThreadExchangeStreamCaptureMode(&aside.mode);
+    return aside;
+}
+
+void aside_end(struct aside aside)
+{
+    below->cuThreadExchangeStreamCaptureMode(&aside.mode);
+    callbacks_skip_logs = aside.skipped_logs;
+}
