@@ -1,10 +1,10 @@
 # What the simulated driver and the simulated NVML agree on.
 add_library(sim-hardware STATIC hardware.c ledger.c)
 target_include_directories(sim-hardware PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(sim-hardware PUBLIC base)
+target_link_libraries(sim-hardware PUBLIC base ${CMAKE_DL_LIBS})
 
 add_library(sim SHARED
-  allocation.c call.c capture.c checkpoint.c context.c copy.c device.c event.c fill.c function.c graph.c
+  allocation.c array.c call.c capture.c checkpoint.c context.c copy.c device.c event.c fill.c function.c graph.c
   host_memory.c ipc.c launch.c lookup.c memory.c module.c object.c occupancy.c per_thread.S pointer.c pool.c
   queue.c stream.c stream_work.c twins.c virtual_memory.c)
 target_compile_definitions(sim PRIVATE __CUDA_API_VERSION_INTERNAL)

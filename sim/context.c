@@ -5,6 +5,7 @@
 
 #include "capture.h"
 #include "device.h"
+#include "ledger.h"
 #include "queue.h"
 #include "tables/export_tables.h"
 
@@ -51,6 +52,21 @@ CUresult context_report(CUcontext context)
     return context->fault;
 }
 
+// With CULVERT_SIM_CONTEXT_COST a context takes memory as on an H100: 256 MiB, and its stacks.
+static bool pay_for(CUcontext context, uint64_t stack_size)
+{
+    uint64_t stacks =
+        times(smaller(stack_size, GIB), (uint64_t)MULTIPROCESSORS * MAX_RESIDENT_THREADS);
+    uint64_t cost = getenv("CULVERT_SIM_CONTEXT_COST") ? 256 * MIB + stacks : 0;
+    int physical = device_physical(context->device);
+    if (cost < context->cost)
+        ledger_refund(physical, context->cost - cost);
+    else if (cost && !ledger_charge(physical, cost - context->cost))
+        return false;
+    context->cost = cost;
+    return true;
+}
+
 static void activate(CUcontext context, unsigned api_version)
 {
     static const size_t default_limits[CU_LIMIT_MAX] = {
@@ -75,6 +91,8 @@ static void deactivate(CUcontext context)
     queue_await_context(context);
     context_report(context);
     object_drop_children(context);
+    ledger_refund(device_physical(context->device), context->cost);
+    context->cost = 0;
     context->legacy_stream = NULL;
     context->active = context->ending = false;
 }
@@ -100,6 +118,7 @@ static CUresult create(CUcontext *created, unsigned flags, CUdevice device, unsi
     CUcontext context = object_new(&context_kind, NULL);
     context->device = device;
     context->flags = flags;
+    REQUIRE(pay_for(context, KIB), OUT_OF_MEMORY);
     activate(context, api_version);
     *created = context;
     return push(context);
@@ -249,6 +268,7 @@ CUresult cuCtxSetLimit(CUlimit limit, size_t value)
 {
     ENTER(NEED_GOOD_CONTEXT);
     REQUIRE((unsigned)limit < CU_LIMIT_MAX, INVALID_VALUE);
+    REQUIRE(limit != CU_LIMIT_STACK_SIZE || pay_for(call.context, value), OUT_OF_MEMORY);
     call.context->limits[limit] = value;
     return CUDA_SUCCESS;
 }
@@ -293,6 +313,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
     TRY(device_check(device));
     CUcontext primary = context_primary(device);
     TRY(ANSWER(context, primary));
+    REQUIRE(primary->active || pay_for(primary, KIB), OUT_OF_MEMORY);
     if (!primary->active)
         activate(primary, MODERN_API_VERSION);
     primary->retained++;

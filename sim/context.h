@@ -19,6 +19,7 @@ struct CUctx_st {
     uint64_t id;
     CUresult fault; // sticky
     size_t limits[CU_LIMIT_MAX];
+    uint64_t cost; // in device memory
     CUfunc_cache cache_config;
     CUstream legacy_stream;
     char *printed; // by kernels, since the last synchronization

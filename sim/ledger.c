@@ -1,9 +1,13 @@
 // Each process shows its use as the length of a read lock on its parent's folder in /proc. The
-// kernel drops the lock however the process ends, and there is no file to name or clean up.
+// kernel drops the lock however the process ends, and there is no file to name or clean up. A test
+// can lock more of a process's range, which is then memory that the process does not know of.
 #include "ledger.h"
 
+#include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "hardware.h"
@@ -15,15 +19,35 @@
 
 static uint64_t own_use[SIM_DEVICE_LIMIT];
 
+// CULVERT_SIM_MACHINE names a folder instead, for workers that outlive their manager.
+static int open_folder(void)
+{
+    char path[32];
+    const char *named = getenv("CULVERT_SIM_MACHINE");
+    bool is_manager = strcmp(program_invocation_short_name, "culvert") == 0;
+    snprintf(path, sizeof path, "/proc/%d", is_manager ? getpid() : getppid());
+    return open(named ? named : path, O_RDONLY | O_CLOEXEC);
+}
+
+// For an NVML that a confined worker loads later. A descriptor does not see its own locks.
+__attribute__((visibility("default"))) int culvert_sim_spare_folder = -1;
+
+static int borrow_folder(void)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    const int *spare = driver ? dlsym(driver, "culvert_sim_spare_folder") : NULL;
+    return spare ? *spare : -1;
+}
+
 static int shared_folder(void)
 {
     static int folder = -1;
     static pid_t opener;
     if (opener != getpid()) {
         opener = getpid();
-        char path[32];
-        snprintf(path, sizeof path, "/proc/%d", getppid());
-        folder = open(path, O_RDONLY | O_CLOEXEC);
+        folder = open_folder();
+        if (folder < 0)
+            folder = borrow_folder();
     }
     return folder;
 }
@@ -32,6 +56,7 @@ static int shared_folder(void)
 __attribute__((constructor)) static void open_early(void)
 {
     shared_folder();
+    culvert_sim_spare_folder = open_folder();
 }
 
 static void set_lock(short type, int physical, uint64_t offset, uint64_t bytes)
@@ -48,9 +73,14 @@ static uint64_t locked_by_others(off_t start, off_t end)
     struct flock lock = {.l_type = F_WRLCK, .l_start = start, .l_len = end - start};
     if (start >= end || fcntl(shared_folder(), F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK)
         return 0;
-    off_t owner = lock.l_start - lock.l_start % PROCESS_STRIDE;
-    return (uint64_t)lock.l_len + locked_by_others(start, owner) +
-           locked_by_others(owner + PROCESS_STRIDE, end);
+    return (uint64_t)lock.l_len + locked_by_others(start, lock.l_start) +
+           locked_by_others(lock.l_start + lock.l_len, end);
+}
+
+uint64_t ledger_use_of(int physical, unsigned pid)
+{
+    off_t start = physical * DEVICE_STRIDE + pid * PROCESS_STRIDE;
+    return locked_by_others(start, start + PROCESS_STRIDE);
 }
 
 uint64_t ledger_in_use(int physical)

@@ -11,6 +11,7 @@ void ledger_refund(int physical, uint64_t bytes);
 
 uint64_t ledger_in_use(int physical);
 uint64_t ledger_own_use(int physical);
+uint64_t ledger_use_of(int physical, unsigned pid); // for NVML, which holds nothing itself
 
 // Lists this process as a user of the driver, until it ends.
 void ledger_join(void);

@@ -1,13 +1,16 @@
-// Stream-ordered allocation. Pools keep nothing in reserve, and graphs cannot allocate.
+// Stream-ordered allocation. Graphs cannot allocate.
 #include "allocation.h"
 #include "capture.h"
 #include "device.h"
+#include "ledger.h"
 #include "stream.h"
 
 // It owns its allocations, which outlive their context.
 struct CUmemPoolHandle_st {
     struct object object;
     cuuint64_t release_threshold;
+    CUdevice device;
+    uint64_t spare; // freed, but kept in reserve
 };
 
 static struct object_kind pool_kind = {.size = sizeof(struct CUmemPoolHandle_st)};
@@ -17,6 +20,7 @@ static CUmemoryPool default_pool(CUdevice device)
     static CUmemoryPool pools[SIM_DEVICE_LIMIT];
     if (!pools[device])
         pools[device] = object_new(&pool_kind, NULL);
+    pools[device]->device = device;
     return pools[device];
 }
 
@@ -47,12 +51,28 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute which, voi
     REQUIRE(object_is(pool, &pool_kind), INVALID_VALUE);
     if (which == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
         return ANSWER((cuuint64_t *)value, pool->release_threshold);
-    REQUIRE(which == CU_MEMPOOL_ATTR_USED_MEM_CURRENT, NOT_SUPPORTED);
-    cuuint64_t used = 0;
+    bool reserved = which == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
+    REQUIRE(reserved || which == CU_MEMPOOL_ATTR_USED_MEM_CURRENT, NOT_SUPPORTED);
+    cuuint64_t used = reserved ? pool->spare : 0;
     const struct allocation *allocation = NULL;
     while ((allocation = object_next_child(pool, &allocation_kind, allocation)))
-        used += allocation->span.size;
+        used += round_up(allocation->span.size, reserved ? PAGE_BYTES : 1);
     return ANSWER((cuuint64_t *)value, used);
+}
+
+static void release_spare(CUmemoryPool pool, uint64_t most)
+{
+    uint64_t bytes = smaller(pool->spare, most);
+    ledger_refund(device_physical(pool->device), bytes);
+    pool->spare -= bytes;
+}
+
+CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t kept)
+{
+    ENTER(NEED_INIT);
+    REQUIRE(object_is(pool, &pool_kind), INVALID_VALUE);
+    release_spare(pool, pool->spare - smaller(pool->spare, kept));
+    return CUDA_SUCCESS;
 }
 
 static CUresult allocate(CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream stream)
@@ -63,6 +83,7 @@ static CUresult allocate(CUdeviceptr *address, size_t size, CUmemoryPool pool, C
     TRY(capture_forbid_on_stream(stream));
     if (!size)
         return ANSWER(address, 0);
+    release_spare(pool, round_up(size, PAGE_BYTES));
     TRY(allocation_create(&allocation, MEMORY_POOLED, size, stream->context, pool));
     allocation->pool = pool;
     return ANSWER(address, allocation->span.start);
@@ -87,8 +108,14 @@ static CUresult run_free(struct work *work, CUcontext context)
 {
     struct allocation *allocation = work->object.handle;
     pthread_mutex_lock(&sim_lock);
-    if (allocation->object.id == work->object.id)
+    if (allocation->object.id == work->object.id) {
+        CUmemoryPool pool = allocation->pool;
+        uint64_t size = round_up(allocation->span.size, PAGE_BYTES);
         object_drop(allocation);
+        if (pool && pool->spare + size <= pool->release_threshold &&
+            ledger_charge(device_physical(pool->device), size))
+            pool->spare += size;
+    }
     pthread_mutex_unlock(&sim_lock);
     return CUDA_SUCCESS;
 }

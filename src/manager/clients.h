@@ -15,6 +15,7 @@ struct client {
     uint64_t gpu_limit;              // its own, from `run --memory`; zero is none
     int64_t started;                 // in seconds since 1970
     char devices[DEVICE_LIST_BYTES]; // as its worker's CUDA_VISIBLE_DEVICES; empty for all
+    struct quota_standing quota;
     struct seat *seat;               // for compute shares
 };
 

@@ -11,6 +11,7 @@
 #include "confine/support.h"
 #include "manager/admission.h"
 #include "manager/gateways.h"
+#include "manager/gpus.h"
 #include "manager/lobby.h"
 #include "manager/run_folder.h"
 #include "manager/turns.h"
@@ -127,6 +128,8 @@ static bool serve(const struct manager_options *options, int signals)
         warm_watch(&watch);
         users_watch(&watch);
         turns_watch(&watch);
+        quotas_watch(&watch);
+        gpus_watch(&watch);
         if (!wait_for(&watch))
             return false;
 
@@ -135,6 +138,8 @@ static bool serve(const struct manager_options *options, int signals)
         if (course >= LEAVING)
             break;
         workers_serve();
+        gpus_serve(&watch);
+        quotas_serve();
         warm_serve(&watch);
         gateways_serve(&watch);
         lobby_serve(&watch);
@@ -160,6 +165,7 @@ bool manager_run(struct manager_options *options)
             confine_report();
         clients_open(&(struct confinement){options->confines, options->terms.state});
         clients_take_over();
+        gpus_start(&options->backend);
         lobby_open(admit);
         gateways_open(&options->terms, admit);
         warm_open(options->warm_workers);

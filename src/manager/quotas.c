@@ -83,7 +83,9 @@ static void judge_client(struct client *client)
     if (!client->gpu_limit || !has_overstayed(&client->quota, held, client->gpu_limit))
         return;
     client->quota.is_ended = true;
-    client_end(client, "NVML shows it with %" PRIu64 " MiB of GPU memory, over its own limit of %" PRIu64 " MiB",
+    client_end(client,
+               "NVML shows it with %" PRIu64 " MiB of GPU memory, over its own limit of %" PRIu64
+               " MiB",
                held / MIB, client->gpu_limit / MIB);
 }
 
@@ -119,8 +121,11 @@ static void judge_tenant(struct tenant *tenant)
     uint64_t ceiling = larger(standing->limit, standing->tolerated);
     if (!has_overstayed(standing, held, ceiling))
         return;
-    for (struct client *victim; held > ceiling && (victim = choose_victim(tenant, held - ceiling));) {
-        client_end(victim, "NVML shows its tenant with %" PRIu64 " MiB of GPU memory, over the quota of %" PRIu64 " MiB",
+    for (struct client *victim;
+         held > ceiling && (victim = choose_victim(tenant, held - ceiling));) {
+        client_end(victim,
+                   "NVML shows its tenant with %" PRIu64
+                   " MiB of GPU memory, over the quota of %" PRIu64 " MiB",
                    held / MIB, standing->limit / MIB);
         held -= in_use_by(victim);
         victim->quota.is_ended = true;
@@ -160,9 +165,8 @@ static void judge(const struct survey *survey)
             judge_tenant(tenant);
 }
 
-void quotas_serve(const struct watch *watch)
+void quotas_serve(void)
 {
-    (void)watch;
     int64_t now = clock_ns();
     bool is_needed = false;
     for (const struct client *client = clients_first(); client && !is_needed; client = client->next)

@@ -16,4 +16,4 @@ struct quota_standing {
 void quotas_watch(struct watch *watch);
 
 // Call it after gpus_serve.
-void quotas_serve(const struct watch *watch);
+void quotas_serve(void);

@@ -2,6 +2,7 @@
 #pragma once
 #include "access/handover.h"
 #include "manager/listener.h"
+#include "manager/quotas.h"
 #include "wire/account.h"
 
 #define DEVICE_LIST_BYTES 2048
@@ -29,6 +30,7 @@ struct tenant {
     bool slot_is_taken[LEDGER_SLOTS];
     uint64_t admitted; // CUDA clients, since this manager started
     uint64_t refused;
+    struct quota_standing quota;
     uint64_t gpu_ns; // charged for turns, so only while a GPU was contested
 };
 

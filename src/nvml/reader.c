@@ -25,7 +25,8 @@ nvmlReturn_t nvml_reader_list(struct nvml_reader *reader, nvmlDevice_t device, u
     unsigned found = 1;
     for (int i = 0; i < LIST_ATTEMPTS && outcome == NVML_ERROR_INSUFFICIENT_SIZE; i++) {
         if (found > reader->capacity) {
-            void *grown = reallocarray(reader->listed, found + SPARE_ENTRIES, sizeof *reader->listed);
+            void *grown =
+                reallocarray(reader->listed, found + SPARE_ENTRIES, sizeof *reader->listed);
             if (!grown)
                 return NVML_ERROR_MEMORY;
             reader->listed = grown;

@@ -10,6 +10,7 @@
 #include "base/thread.h"
 #include "worker/contexts.h"
 #include "worker/driver.h"
+#include "worker/quota.h"
 #include "worker/status.h"
 #include "worker/suspension.h"
 #include "worker/variables.h"
@@ -138,6 +139,7 @@ static CUresult run(const struct request_header *header, struct request *request
         result = impersonate(header);
     if (result)
         return result;
+    quota_call_is_deferred = header->flags & REQUEST_DEFERRED;
     bool mirrors = variables_exist() && call_traits[header->call].effect != EFFECT_QUERY;
     if (mirrors)
         variables_push();

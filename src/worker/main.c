@@ -16,6 +16,7 @@
 #include "worker/guard.h"
 #include "worker/lanes.h"
 #include "worker/output.h"
+#include "worker/quota.h"
 #include "worker/status.h"
 #include "worker/suspension.h"
 #include "worker/turns.h"
@@ -44,6 +45,7 @@ static int prepare(const char *driver_path, const struct hello *hello)
                  problem);
         return -1;
     }
+    quota_install();
     suspension_track();
     turns_install();
     guard_start();
@@ -112,7 +114,7 @@ int main(int argc, char **argv)
         return EXIT_USAGE;
     }
     struct problem problem;
-    if (!confine(&own_account->terms, argv[2], NULL, &problem))
+    if (!confine(&own_account->terms, argv[2], quota_locate_nvml(argv[2]), &problem))
         snprintf(refusal, sizeof refusal, "%s", problem.text);
     int status_file = warm ? prepare_warm(argv[2]) : -1;
 
@@ -127,6 +129,7 @@ int main(int argc, char **argv)
         greeting_refuse(client, "%s", refusal);
         _exit(EXIT_SUCCESS);
     }
+    quota_begin();
     greeting_admit(client, status_file);
     close(status_file);
     suspension_start(argv[2]);

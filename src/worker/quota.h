@@ -2,8 +2,11 @@
 #pragma once
 #include <stdbool.h>
 
-// Call it right after driver_load. If a limit is in force, it loads the NVML beside the driver.
-void quota_install(const char *driver_path);
+// The NVML beside the driver, which is worth loading early only if a limit is in force; else null.
+const char *quota_locate_nvml(const char *driver_path);
+
+// Call it right after driver_load.
+void quota_install(void);
 
 // Call it when the client has come: what a warm worker holds is nobody's until then.
 void quota_begin(void);

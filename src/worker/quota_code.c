@@ -75,9 +75,11 @@ static CUresult load_library(CUlibrary *library, const void *image, CUjit_option
                              void **values, unsigned count)
 {
     if (!quota_is_limited() || loads_lazily())
-        return below->cuLibraryLoadData(library, image, jit_options, jit_values, jit_count, options, values, count);
+        return below->cuLibraryLoadData(library, image, jit_options, jit_values, jit_count, options,
+                                        values, count);
     struct change change = code_begin();
-    CUresult result = below->cuLibraryLoadData(library, image, jit_options, jit_values, jit_count, options, values, count);
+    CUresult result = below->cuLibraryLoadData(library, image, jit_options, jit_values, jit_count,
+                                               options, values, count);
     if (code_end(&change, 0) || result || !library)
         return result;
     unload_library(*library);
@@ -101,7 +103,8 @@ static CUresult get_variable(CUdeviceptr *start, size_t *size, CUmodule module, 
     return lazy_end(&change, below->cuModuleGetGlobal_v2(start, size, module, name));
 }
 
-static CUresult get_library_variable(CUdeviceptr *start, size_t *size, CUlibrary library, const char *name)
+static CUresult get_library_variable(CUdeviceptr *start, size_t *size, CUlibrary library,
+                                     const char *name)
 {
     struct change change = code_begin();
     return lazy_end(&change, below->cuLibraryGetGlobal(start, size, library, name));
@@ -180,15 +183,19 @@ static bool needs_no_check(void)
     return quota_call_is_deferred || !quota_is_limited();
 }
 
-static CUresult launch_kernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                              unsigned x, unsigned y, unsigned z, unsigned shared_bytes,
-                              CUstream stream, void **listed, void **extra)
+static CUresult launch_kernel(CUfunction function, unsigned grid_x, unsigned grid_y,
+                              unsigned grid_z, unsigned x, unsigned y, unsigned z,
+                              unsigned shared_bytes, CUstream stream, void **listed, void **extra)
 {
     if (needs_no_check())
-        return below->cuLaunchKernel(function, grid_x, grid_y, grid_z, x, y, z, shared_bytes, stream, listed, extra);
+        return below->cuLaunchKernel(function, grid_x, grid_y, grid_z, x, y, z, shared_bytes,
+                                     stream, listed, extra);
     struct launch launch;
     CUresult result = launch_begin(&launch, function);
-    return result ? result : launch_end(&launch, below->cuLaunchKernel(function, grid_x, grid_y, grid_z, x, y, z, shared_bytes, stream, listed, extra));
+    return result
+               ? result
+               : launch_end(&launch, below->cuLaunchKernel(function, grid_x, grid_y, grid_z, x, y,
+                                                           z, shared_bytes, stream, listed, extra));
 }
 
 static CUresult launch_cooperative(CUfunction function, unsigned grid_x, unsigned grid_y,
@@ -196,19 +203,26 @@ static CUresult launch_cooperative(CUfunction function, unsigned grid_x, unsigne
                                    unsigned shared_bytes, CUstream stream, void **listed)
 {
     if (needs_no_check())
-        return below->cuLaunchCooperativeKernel(function, grid_x, grid_y, grid_z, x, y, z, shared_bytes, stream, listed);
+        return below->cuLaunchCooperativeKernel(function, grid_x, grid_y, grid_z, x, y, z,
+                                                shared_bytes, stream, listed);
     struct launch launch;
     CUresult result = launch_begin(&launch, function);
-    return result ? result : launch_end(&launch, below->cuLaunchCooperativeKernel(function, grid_x, grid_y, grid_z, x, y, z, shared_bytes, stream, listed));
+    return result
+               ? result
+               : launch_end(&launch,
+                            below->cuLaunchCooperativeKernel(function, grid_x, grid_y, grid_z, x, y,
+                                                             z, shared_bytes, stream, listed));
 }
 
-static CUresult launch_configured(const CUlaunchConfig *config, CUfunction function, void **listed, void **extra)
+static CUresult launch_configured(const CUlaunchConfig *config, CUfunction function, void **listed,
+                                  void **extra)
 {
     if (needs_no_check())
         return below->cuLaunchKernelEx(config, function, listed, extra);
     struct launch launch;
     CUresult result = launch_begin(&launch, function);
-    return result ? result : launch_end(&launch, below->cuLaunchKernelEx(config, function, listed, extra));
+    return result ? result
+                  : launch_end(&launch, below->cuLaunchKernelEx(config, function, listed, extra));
 }
 
 void quota_wrap_code(struct driver *table)

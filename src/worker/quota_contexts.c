@@ -46,7 +46,8 @@ static uint64_t threads_of(CUdevice device)
     int processors = 0;
     int threads = 0;
     below->cuDeviceGetAttribute(&processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
-    below->cuDeviceGetAttribute(&threads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, device);
+    below->cuDeviceGetAttribute(&threads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
+                                device);
     return times((unsigned)processors, (unsigned)threads);
 }
 
@@ -142,7 +143,8 @@ static CUresult detach(CUcontext context)
     return end(below->cuCtxDetach, context, true);
 }
 
-static CUresult admit_created(struct change *change, CUresult result, CUcontext *made, CUdevice device)
+static CUresult admit_created(struct change *change, CUresult result, CUcontext *made,
+                              CUdevice device)
 {
     if (admit(change, result || !made ? 0 : (uintptr_t)*made, device) || !made)
         return result;
@@ -155,14 +157,17 @@ static CUresult create_v1(CUcontext *made, unsigned flags, CUdevice device)
 {
     struct change change;
     CUresult result = change_begin(&change, refused_cost);
-    return result ? result : admit_created(&change, below->cuCtxCreate(made, flags, device), made, device);
+    return result ? result
+                  : admit_created(&change, below->cuCtxCreate(made, flags, device), made, device);
 }
 
 static CUresult create_v2(CUcontext *made, unsigned flags, CUdevice device)
 {
     struct change change;
     CUresult result = change_begin(&change, refused_cost);
-    return result ? result : admit_created(&change, below->cuCtxCreate_v2(made, flags, device), made, device);
+    return result
+               ? result
+               : admit_created(&change, below->cuCtxCreate_v2(made, flags, device), made, device);
 }
 
 static CUresult create_v3(CUcontext *made, CUexecAffinityParam *affinities, int count,
@@ -170,14 +175,20 @@ static CUresult create_v3(CUcontext *made, CUexecAffinityParam *affinities, int 
 {
     struct change change;
     CUresult result = change_begin(&change, refused_cost);
-    return result ? result : admit_created(&change, below->cuCtxCreate_v3(made, affinities, count, flags, device), made, device);
+    return result ? result
+                  : admit_created(&change,
+                                  below->cuCtxCreate_v3(made, affinities, count, flags, device),
+                                  made, device);
 }
 
-static CUresult create_v4(CUcontext *made, CUctxCreateParams *parameters, unsigned flags, CUdevice device)
+static CUresult create_v4(CUcontext *made, CUctxCreateParams *parameters, unsigned flags,
+                          CUdevice device)
 {
     struct change change;
     CUresult result = change_begin(&change, refused_cost);
-    return result ? result : admit_created(&change, below->cuCtxCreate_v4(made, parameters, flags, device), made, device);
+    return result ? result
+                  : admit_created(&change, below->cuCtxCreate_v4(made, parameters, flags, device),
+                                  made, device);
 }
 
 static context_key primary_of(CUdevice device)
@@ -189,7 +200,8 @@ static void note_if_ended(CUdevice device)
 {
     unsigned flags;
     int active = 1;
-    if (is_known(primary_of(device)) && !below->cuDevicePrimaryCtxGetState(device, &flags, &active) && !active)
+    if (is_known(primary_of(device)) &&
+        !below->cuDevicePrimaryCtxGetState(device, &flags, &active) && !active)
         note_end(primary_of(device));
 }
 
@@ -249,7 +261,8 @@ static CUresult destroy_green(CUgreenCtx green)
 }
 
 // It retains the primary context.
-static CUresult create_green(CUgreenCtx *made, CUdevResourceDesc resources, CUdevice device, unsigned flags)
+static CUresult create_green(CUgreenCtx *made, CUdevResourceDesc resources, CUdevice device,
+                             unsigned flags)
 {
     struct change change;
     change_begin(&change, 0);
@@ -264,7 +277,8 @@ static CUresult create_green(CUgreenCtx *made, CUdevResourceDesc resources, CUde
     return quota_refuse(0);
 }
 
-static CUresult change_limit(CUlimit limit, size_t value, uint64_t least, int64_t *growth, bool *fits)
+static CUresult change_limit(CUlimit limit, size_t value, uint64_t least, int64_t *growth,
+                             bool *fits)
 {
     struct change change;
     CUresult result = change_begin_unknown(&change, least);

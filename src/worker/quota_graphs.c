@@ -124,14 +124,16 @@ static CUresult instantiate_v1(CUgraphExec *made, CUgraph graph, CUgraphNode *cu
                                size_t log_size)
 {
     struct instantiation before = instantiation_begin();
-    return instantiation_end(&before, below->cuGraphInstantiate(made, graph, culprit, log, log_size), made);
+    return instantiation_end(&before,
+                             below->cuGraphInstantiate(made, graph, culprit, log, log_size), made);
 }
 
 static CUresult instantiate_v2(CUgraphExec *made, CUgraph graph, CUgraphNode *culprit, char *log,
                                size_t log_size)
 {
     struct instantiation before = instantiation_begin();
-    return instantiation_end(&before, below->cuGraphInstantiate_v2(made, graph, culprit, log, log_size), made);
+    return instantiation_end(
+        &before, below->cuGraphInstantiate_v2(made, graph, culprit, log, log_size), made);
 }
 
 static CUresult instantiate(CUgraphExec *made, CUgraph graph, unsigned long long flags)

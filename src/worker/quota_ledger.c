@@ -18,9 +18,8 @@ static struct ledger_slot *slot = &warm_slot;
 static pthread_mutex_t figure_lock = PTHREAD_MUTEX_INITIALIZER;
 static unsigned open_changes;
 
-void quota_install(const char *driver_path)
+void quota_install(void)
 {
-    meter_prepare(driver_path);
     for (int variant = 0; variant < 2; variant++) {
         struct driver *table = driver_table(variant);
         quota_below[variant] = *table;
@@ -129,9 +128,10 @@ CUresult change_begin(struct change *change, uint64_t least)
 
 bool change_end(struct change *change, int64_t growth)
 {
-    int64_t rise = record(growth, growth != 0, -1);
+    bool is_tight = meter_works() && !quota_fits(2 * GRANULE_BYTES, 0); // trust no prediction then
+    int64_t rise = record(growth, growth || is_tight, -1);
     quota_promise(-(int64_t)change->promised);
-    return growth <= 0 || rise <= 0 || fits_after_trimming(0, 0);
+    return growth < 0 || rise <= 0 || fits_after_trimming(0, 0);
 }
 
 static bool read_free_memory(size_t *available)
@@ -177,7 +177,8 @@ static void blame_tenants(const char *kind, uint64_t limit, uint64_t held, const
     fprintf(stderr,
             "culvert: warn: out of memory: tenant %.*s has a %s quota of %" PRIu64
             " MiB, with %" PRIu64 " MiB in use; free some, or ask the operator to raise `%s`\n",
-            ACCOUNT_TENANT_BYTES, own_account->terms.tenant, kind, in_mib(limit), in_mib(held), key);
+            ACCOUNT_TENANT_BYTES, own_account->terms.tenant, kind, in_mib(limit), in_mib(held),
+            key);
 }
 
 CUresult quota_refuse(uint64_t wanted)

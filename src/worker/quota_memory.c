@@ -274,17 +274,19 @@ static uint64_t array_charge(uint64_t size)
 
 static CUresult admit_array(struct change *change, CUresult result, CUarray *array, uint64_t size)
 {
-    if (admit(change, ARRAY, result || !array ? 0 : (uintptr_t)*array, array_charge(size)) || !array)
+    if (admit(change, ARRAY, result || !array ? 0 : (uintptr_t)*array, array_charge(size)) ||
+        !array)
         return result;
     destroy_array(*array);
     return quota_refuse(size);
 }
 
 #define BYTES_OF(shape, depth, flags)                                                              \
-    ((shape) ? array_bytes((CUDA_ARRAY3D_DESCRIPTOR){(shape)->Width, (shape)->Height, depth,       \
-                                                     (shape)->Format, (shape)->NumChannels, flags}, \
-                           1)                                                                      \
-             : 0)
+    ((shape)                                                                                       \
+         ? array_bytes((CUDA_ARRAY3D_DESCRIPTOR){(shape)->Width, (shape)->Height, depth,           \
+                                                 (shape)->Format, (shape)->NumChannels, flags},    \
+                       1)                                                                          \
+         : 0)
 
 static CUresult create_array_v1(CUarray *array, const CUDA_ARRAY_DESCRIPTOR_v1 *shape)
 {
@@ -299,7 +301,8 @@ static CUresult create_array(CUarray *array, const CUDA_ARRAY_DESCRIPTOR *shape)
     struct change change;
     uint64_t size = BYTES_OF(shape, 0, 0);
     CUresult result = change_begin(&change, least_for(size));
-    return result ? result : admit_array(&change, below->cuArrayCreate_v2(array, shape), array, size);
+    return result ? result
+                  : admit_array(&change, below->cuArrayCreate_v2(array, shape), array, size);
 }
 
 static CUresult create_volume_v1(CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR_v1 *shape)
@@ -307,7 +310,8 @@ static CUresult create_volume_v1(CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR_v
     struct change change;
     uint64_t size = BYTES_OF(shape, shape->Depth, shape->Flags);
     CUresult result = change_begin(&change, least_for(size));
-    return result ? result : admit_array(&change, below->cuArray3DCreate(array, shape), array, size);
+    return result ? result
+                  : admit_array(&change, below->cuArray3DCreate(array, shape), array, size);
 }
 
 static CUresult create_volume(CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape)
@@ -315,7 +319,8 @@ static CUresult create_volume(CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR *sha
     struct change change;
     uint64_t size = shape ? array_bytes(*shape, 1) : 0;
     CUresult result = change_begin(&change, least_for(size));
-    return result ? result : admit_array(&change, below->cuArray3DCreate_v2(array, shape), array, size);
+    return result ? result
+                  : admit_array(&change, below->cuArray3DCreate_v2(array, shape), array, size);
 }
 
 static CUresult create_mipmap(CUmipmappedArray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape,
@@ -327,7 +332,8 @@ static CUresult create_mipmap(CUmipmappedArray *array, const CUDA_ARRAY3D_DESCRI
     if (result)
         return result;
     result = below->cuMipmappedArrayCreate(array, shape, levels);
-    if (admit(&change, ARRAY, result || !array ? 0 : (uintptr_t)*array, array_charge(size)) || !array)
+    if (admit(&change, ARRAY, result || !array ? 0 : (uintptr_t)*array, array_charge(size)) ||
+        !array)
         return result;
     destroy_mipmap(*array);
     return quota_refuse(size);

@@ -8,18 +8,17 @@
 
 static char path[PATH_MAX];
 static struct nvml_reader nvml;
-static bool is_loaded;
 static bool has_started;
 static nvmlDevice_t devices[64];
 static unsigned device_count;
 static atomic_bool was_listed; // else NVML may know this process by another id
 
-void meter_prepare(const char *driver_path)
+const char *quota_locate_nvml(const char *driver_path)
 {
     const char *slash = strrchr(driver_path, '/');
     snprintf(path, sizeof path, "%.*s" NVML_SONAME, slash ? (int)(slash + 1 - driver_path) : 0,
              driver_path);
-    is_loaded = gpu_is_limited() && nvml_reader_load(&nvml, path);
+    return gpu_is_limited() ? path : NULL;
 }
 
 // Not before the worker is confined: NVML keeps the devices open.
@@ -27,7 +26,7 @@ static void start(void)
 {
     unsigned count = 0;
     has_started = true;
-    if (!(is_loaded || nvml_reader_load(&nvml, path)) || nvml.init() || nvml.count(&count))
+    if (!nvml_reader_load(&nvml, path) || nvml.init() || nvml.count(&count))
         return;
     for (unsigned i = 0; i < count && device_count < COUNT_OF(devices); i++)
         device_count += !nvml.device(i, &devices[device_count]);

@@ -62,7 +62,6 @@ void aside_end(struct aside aside);
 
 // quota_meter.c
 
-void meter_prepare(const char *driver_path);
 bool meter_read(uint64_t *bytes); // one thread at a time
 bool meter_works(void);
 

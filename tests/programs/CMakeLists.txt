@@ -93,3 +93,7 @@ add_dependencies(test-programs checked-work)
 add_executable(later-launch later_launch.c)
 target_link_libraries(later-launch sim)
 add_dependencies(test-programs later-launch)
+
+add_executable(quotas quotas.c)
+target_link_libraries(quotas sim ${CMAKE_DL_LIBS})
+add_dependencies(test-programs quotas)
