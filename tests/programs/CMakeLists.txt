@@ -95,5 +95,5 @@ target_link_libraries(later-launch sim)
 add_dependencies(test-programs later-launch)
 
 add_executable(quotas quotas.c)
-target_link_libraries(quotas sim ${CMAKE_DL_LIBS})
+target_link_libraries(quotas cuda-client ${CMAKE_DL_LIBS})
 add_dependencies(test-programs quotas)
