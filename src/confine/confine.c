@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -18,6 +19,8 @@
 #define BALLAST_BYTES (2048 * GIB)
 #endif
 
+static int driver_folder = -1;
+
 // A worker must be able to map at its client's addresses, so the ballast pushes the libraries below
 // where programs have their memory. The caller's own dlopen reports a failure.
 static void preload(const char *const names[LIBRARY_COUNT], void *libraries[LIBRARY_COUNT])
@@ -28,6 +31,23 @@ static void preload(const char *const names[LIBRARY_COUNT], void *libraries[LIBR
         libraries[i] = names[i] ? dlopen(names[i], RTLD_LAZY | RTLD_LOCAL) : NULL;
     if (ballast != MAP_FAILED)
         munmap(ballast, BALLAST_BYTES);
+}
+
+static void keep_driver_folder(const char *cuda)
+{
+    char path[PATH_MAX];
+    const char *slash = cuda ? strrchr(cuda, '/') : NULL;
+    if (slash && snprintf(path, sizeof path, "%.*s", (int)(slash + 1 - cuda), cuda) < PATH_MAX)
+        driver_folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+}
+
+const char *confine_way_to(const char *cuda)
+{
+    static char path[PATH_MAX];
+    if (driver_folder < 0 || access(cuda, R_OK) == 0)
+        return cuda;
+    snprintf(path, sizeof path, "/proc/self/fd/%d/%s", driver_folder, basename(cuda));
+    return path;
 }
 
 // Landlock and capabilities bind only the calling thread and its later ones.
@@ -78,6 +98,7 @@ bool confine(const struct account_terms *terms, const char *cuda, const char *nv
     environment_scrub();
     devices_load_module();
     preload((const char *[]){cuda, nvml}, libraries);
+    keep_driver_folder(cuda);
     errno = EBUSY;
     if (!is_only_thread())
         return fail(problem, "a library has started a thread");

@@ -9,5 +9,9 @@
 bool confine(const struct account_terms *terms, const char *cuda, const char *nvml,
              struct problem *problem);
 
+// The path by which this worker can open the driver again, or a library beside it. It differs if
+// the tenant may not pass through the folders above.
+const char *confine_way_to(const char *cuda);
+
 // Removes the driver's shared memory files, as its exit handlers would have.
 void confine_leave(void);
