@@ -33,11 +33,10 @@ static void preload(const char *const names[LIBRARY_COUNT], void *libraries[LIBR
         munmap(ballast, BALLAST_BYTES);
 }
 
-static void keep_driver_folder(const char *cuda)
+static void keep_driver_folder(void *driver)
 {
     char path[PATH_MAX];
-    const char *slash = cuda ? strrchr(cuda, '/') : NULL;
-    if (slash && snprintf(path, sizeof path, "%.*s", (int)(slash + 1 - cuda), cuda) < PATH_MAX)
+    if (driver && dlinfo(driver, RTLD_DI_ORIGIN, path) == 0)
         driver_folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 }
 
@@ -98,7 +97,7 @@ bool confine(const struct account_terms *terms, const char *cuda, const char *nv
     environment_scrub();
     devices_load_module();
     preload((const char *[]){cuda, nvml}, libraries);
-    keep_driver_folder(cuda);
+    keep_driver_folder(libraries[0]);
     errno = EBUSY;
     if (!is_only_thread())
         return fail(problem, "a library has started a thread");

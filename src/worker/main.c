@@ -132,6 +132,6 @@ int main(int argc, char **argv)
     quota_begin();
     greeting_admit(client, status_file);
     close(status_file);
-    suspension_start(confine_way_to(argv[2]));
+    suspension_start(argv[2]);
     serve(client);
 }

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "confine/confine.h"
 #include "wire/own_account.h"
 #include "worker/suspension_gate.h"
 #include "worker/suspension_releases.h"
@@ -56,7 +57,7 @@ static bool find_calls(const char *driver_path)
     process.unlock = dlsym(library, "cuCheckpointProcessUnlock");
     if (process.state && process.lock && process.checkpoint && process.restore && process.unlock &&
         dladdr(process.lock, &place))
-        process.file = place.dli_fname;
+        process.file = confine_way_to(place.dli_fname);
     return process.file;
 }
 
