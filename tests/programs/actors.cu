@@ -172,3 +172,15 @@ ACTOR(ask_for_what_cannot_be_honoured)
         printf("%d\n", supported);
     }
 }
+
+// Prints a count that lives on the device: at once, and one higher for each line of input.
+ACTOR(count_on_request)
+{
+    uint32_t *count = device_words(1);
+    char line[16];
+    do {
+        printf("%u\n", read_word(count));
+        fflush(stdout);
+        add_to_words(count, 1, 1);
+    } while (fgets(line, sizeof line, stdin));
+}
