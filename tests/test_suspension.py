@@ -1,0 +1,230 @@
+"""Suspending and resuming clients, on a simulated GPU of 16 GiB."""
+
+import json
+import random
+import select
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import MODES, PATIENCE, finish, wait_until
+
+GIB = 1024  # in the MiB that the program counts in
+
+
+def culvert(server, verb, *words):
+    return server.build.run(server.build.culvert, verb, "--server", server.address, *words)
+
+
+def listing(server):
+    result = culvert(server, "ps", "--json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+class Sleeper:
+    """A client with a word each in plain, pinned, pooled and mapped memory, and a graph."""
+
+    def __init__(self, server, mebibytes=64, env=None):
+        self.server = server
+        known = {row["id"] for row in listing(server)["clients"]}
+        self.process = server.start(server.build.program("sleeper"), env=env)
+        self.do("set-up", f"allocate {mebibytes}", "launch 1", "verify")
+        (self.id,) = {row["id"] for row in listing(server)["clients"]} - known
+
+    def tell(self, line):
+        self.process.stdin.write(f"{line}\n")
+        self.process.stdin.flush()
+
+    def has_answered(self, seconds=0):
+        return bool(select.select([self.process.stdout], [], [], seconds)[0])
+
+    def expect(self, word="done"):
+        assert self.has_answered(PATIENCE), "the client hung"
+        line = b""
+        while not line.endswith(b"\n"):  # unbuffered, so that select tells the truth
+            byte = self.process.stdout.buffer.raw.read(1)
+            assert byte, self.process.stderr.read() + self.server.log()
+            line += byte
+        assert line.decode() == f"{word}\n"
+
+    def do(self, *lines):
+        for line in lines:
+            self.tell(line)
+            self.expect()
+
+    def row(self):
+        return next(row for row in listing(self.server)["clients"] if row["id"] == self.id)
+
+    def await_state(self, state):
+        wait_until(lambda: self.row()["state"] == state, f"the client is {state}")
+
+    def order(self, verb, *options):
+        result = culvert(self.server, verb, *options, self.id)
+        assert result.returncode == 0, result.stderr + self.server.log()
+
+    def assert_refuses(self, reason):
+        result = culvert(self.server, "suspend", self.id)
+        assert result.returncode == 1
+        assert reason in result.stderr
+        assert reason in self.row()["cannot_suspend"]
+
+    def end(self):
+        result = finish(self.process)
+        assert result.returncode == 0, result.stderr
+        return result.stderr
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize("mode", MODES)
+def test_a_suspended_client_gives_up_its_memory_and_its_next_call_resumes_it(server, mode):
+    client = Sleeper(server, 10 * GIB, MODES[mode])
+    client.order("suspend")
+    row = client.row()
+    assert row["state"] == "suspended"
+    assert row["memory_saved"] >= 10 << 30
+    Sleeper(server, 15 * GIB).end()
+    client.do("launch 2", "verify")
+    assert client.row()["memory_saved"] == 0
+    assert client.end() == ""
+
+
+def test_resume_needs_no_call_and_orders_may_be_repeated(server):
+    client = Sleeper(server)
+    for verb in ("resume", "suspend", "suspend", "resume", "resume"):
+        client.order(verb)
+        assert (client.row()["state"] == "suspended") == (verb == "suspend")
+    client.do("verify")
+
+
+@pytest.mark.concurrent
+def test_a_busy_client_is_held_and_loses_nothing(server):
+    client = Sleeper(server)
+    client.tell("busy")
+    client.expect("busy")
+    chance = random.Random(7)
+    for _ in range(8):
+        time.sleep(chance.uniform(0, 0.02))
+        client.order("suspend", "--hold")
+        assert client.row()["state"] == "held"
+        client.order("resume")
+    client.tell("verify")
+    client.expect()
+    client.expect()
+    assert client.end() == ""
+
+
+def test_a_busy_client_comes_back_by_itself(server):
+    client = Sleeper(server)
+    client.tell("busy")
+    client.expect("busy")
+    client.order("suspend")
+    client.tell("verify")
+    client.expect()
+    client.expect()
+    assert client.row()["state"] != "suspended"
+
+
+@pytest.mark.parametrize(
+    ("cause", "cure", "reason"),
+    [
+        ("export-memory", "free", "IPC memory"),
+        ("export-event", "destroy-event", "IPC event"),
+        ("capture", "end-capture", "open capture"),
+        ("export-handle", None, "shareable memory handle"),
+    ],
+)
+def test_a_client_that_cannot_be_suspended_says_why_and_runs_on(server, cause, cure, reason):
+    client = Sleeper(server)
+    client.do(cause)
+    assert reason in client.row()["cannot_suspend"]
+    client.assert_refuses(reason)
+    if cure:
+        client.do(cure)
+        client.order("suspend")
+    client.do("launch 2", "verify")
+
+
+def test_a_fault_that_nobody_has_seen_yet_forbids_it(server):
+    client = Sleeper(server)
+    client.do("fault")
+    client.assert_refuses("fault")
+
+
+@pytest.mark.parametrize("context", [[], ["context"]], ids=["primary", "created"])
+def test_a_blocked_host_function_keeps_an_idle_client_running(start_server, context):
+    client = Sleeper(start_server("--suspend-idle", "200ms"))
+    client.do(*context, "block")
+    wait_until(lambda: "still running" in (client.row()["cannot_suspend"] or ""), "it refuses")
+    client.do("unblock")
+    client.await_state("suspended")
+    assert client.end() == ""
+
+
+def test_a_checkpoint_that_the_driver_refuses_is_not_tried_again(start_server):
+    server = start_server(env={"CULVERT_SIM_FAIL": "cuCheckpointProcessCheckpoint:1:801"})
+    client = Sleeper(server)
+    for _ in range(2):
+        client.assert_refuses("the driver has refused")
+        client.do("launch 2", "verify")
+
+
+def test_a_resume_waits_for_room_and_says_so(server):
+    client = Sleeper(server, 10 * GIB)
+    client.order("suspend")
+    neighbour = Sleeper(server, 10 * GIB)
+    neighbour.do("export-memory")
+    client.do("launch 2")
+    client.tell("verify")
+    client.await_state("waiting for room")
+    neighbour.do("free")
+    client.expect()
+    assert client.end().count("until the GPU ha") == 1
+
+
+def test_an_idle_client_makes_room(server):
+    client = Sleeper(server, 10 * GIB)
+    client.order("suspend")
+    neighbour = Sleeper(server, 10 * GIB)
+    client.do("launch 2", "verify")
+    assert neighbour.row()["state"] == "suspended"
+    client.end()
+    neighbour.do("verify")
+
+
+def test_two_resumes_never_count_on_the_same_room_even_without_a_manager(server):
+    clients = []
+    for _ in range(3):
+        clients.append(Sleeper(server, 10 * GIB))
+        clients[-1].order("suspend")
+    server.process.kill()
+    server.process.wait()
+
+    def verify_and_end(client):
+        client.do("launch 2", "verify")
+        return client.end()
+
+    with ThreadPoolExecutor() as pool:
+        assert len(list(pool.map(verify_and_end, clients))) == 3
+    assert "is lost" not in server.log()
+
+
+@pytest.mark.parametrize("ending", ["runtime", "release"])
+def test_a_held_client_can_exit(server, ending):
+    client = Sleeper(server)
+    if ending == "runtime":
+        client.do("runtime")
+    client.order("suspend", "--hold")
+    if ending == "release":
+        client.do("release")
+    assert client.end() == ""
+    wait_until(lambda: not listing(server)["clients"], "its worker has ended")
+
+
+def test_releases_that_were_put_off_are_made_after_the_restore(server):
+    client = Sleeper(server, 10 * GIB)
+    client.order("suspend")
+    client.do("release")
+    assert client.row()["state"] == "suspended"
+    client.do("set-up", f"allocate {10 * GIB}", "launch 2", "verify")
+    assert client.end() == ""
