@@ -34,7 +34,7 @@ __attribute__((visibility("default"))) int culvert_sim_spare_folder = -1;
 
 static int borrow_folder(void)
 {
-    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    void *driver = dlmopen(LM_ID_BASE, "libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
     const int *spare = driver ? dlsym(driver, "culvert_sim_spare_folder") : NULL;
     return spare ? *spare : -1;
 }

@@ -18,6 +18,8 @@
 #include "manager/warm.h"
 #include "wire/launch.h"
 
+#define LONGEST_IDLE_NS (NS_PER_S * 3600 * 24 * 365)
+
 struct serve_options {
     struct address places[LISTENER_LIMIT];
     size_t place_count;
@@ -28,6 +30,7 @@ struct serve_options {
     const char *config;
     bool unconfined;
     struct session_terms terms;
+    int64_t suspend_idle_ns;
     unsigned warm;
     bool sim;
     bool insecure;
@@ -51,6 +54,8 @@ static void read_options(char **arguments, struct serve_options *chosen)
     while (options_remain(&options))
         if (!listen_option(&options, chosen) && !option_flag(&options, "--sim", &chosen->sim) &&
             !option_number(&options, "--warm", 0, WARM_LIMIT, &chosen->warm) &&
+            !option_duration(&options, "--suspend-idle", LONGEST_IDLE_NS,
+                             &chosen->suspend_idle_ns) &&
             !option_text(&options, "--driver", &chosen->driver) &&
             !option_text(&options, "--upstream", &chosen->upstream) &&
             !option_text(&options, "--token-file", &chosen->token_file) &&
@@ -64,9 +69,10 @@ static void read_options(char **arguments, struct serve_options *chosen)
     options_expect_end(&options);
     if (chosen->sim && chosen->driver)
         usage_error(&serve_command, "--sim and --driver each name the driver; give only one");
-    if (chosen->upstream && (chosen->sim || chosen->driver || chosen->warm))
+    if (chosen->upstream &&
+        (chosen->sim || chosen->driver || chosen->warm || chosen->suspend_idle_ns))
         usage_error(&serve_command, "with --upstream, the other server has the workers; give "
-                                    "--sim, --driver or --warm to that one");
+                                    "--sim, --driver, --suspend-idle or --warm to that one");
     if (chosen->upstream && chosen->config)
         usage_error(&serve_command, "with --upstream, the other server has the tenants; give "
                                     "--config to that one");
@@ -212,6 +218,7 @@ static int serve(char **arguments)
     descriptors_tidy(-1);
     struct manager_options manager = {.terms = chosen.terms,
                                       .warm_workers = chosen.warm,
+                                      .suspend_idle_ns = chosen.suspend_idle_ns,
                                       .config = chosen.config,
                                       .confines = !chosen.unconfined};
     if (!chosen.place_count && !default_place(&chosen.places[chosen.place_count++]))
@@ -235,7 +242,7 @@ static int serve(char **arguments)
 const struct command serve_command = {
     .name = "serve",
     .arguments = "[--listen ADDR]... [--sim | --driver FILE | --upstream ADDR] [--warm N]\n"
-                 "        [--config FILE] [--no-confine]\n"
+                 "        [--config FILE] [--no-confine] [--suspend-idle DURATION]\n"
                  "        [--state DIR] [--grace DURATION] [--cache SIZE] [--token-file FILE] "
                  "[--insecure]",
     .summary =
@@ -253,6 +260,9 @@ const struct command serve_command = {
         "  --driver FILE  load this driver library (default: libcuda.so.1)\n"
         "  --upstream ADDR\n"
         "                 pass every client on to that server\n"
+        "  --suspend-idle DURATION\n"
+        "                 move a client that makes no call for this long off the GPU, until its "
+        "next\n"
         "  --warm N       keep N workers ready, each with a context on the GPU (default: "
         "0)\n" STATE_OPTION "  --grace DURATION\n"
         "                 keep a remote client's state through an outage this long (default: 60s)\n"

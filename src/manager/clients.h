@@ -12,11 +12,12 @@ struct client {
     struct tenant *tenant;
     struct account *account; // its worker can write to it
     unsigned ledger_slot;
+    int64_t suspension_asked;        // by clock_ns
     uint64_t gpu_limit;              // its own, from `run --memory`; zero is none
     int64_t started;                 // in seconds since 1970
     char devices[DEVICE_LIST_BYTES]; // as its worker's CUDA_VISIBLE_DEVICES; empty for all
     struct quota_standing quota;
-    struct seat *seat;               // for compute shares
+    struct seat *seat; // for compute shares
 };
 
 struct client *clients_first(void);

@@ -15,6 +15,7 @@
 #include "manager/lobby.h"
 #include "manager/run_folder.h"
 #include "manager/turns.h"
+#include "manager/suspension.h"
 #include "manager/users.h"
 #include "manager/warm.h"
 
@@ -126,6 +127,7 @@ static bool serve(const struct manager_options *options, int signals)
         lobby_watch(&watch);
         gateways_watch(&watch);
         warm_watch(&watch);
+        suspension_watch(&watch);
         users_watch(&watch);
         turns_watch(&watch);
         quotas_watch(&watch);
@@ -141,6 +143,7 @@ static bool serve(const struct manager_options *options, int signals)
         gpus_serve(&watch);
         quotas_serve();
         warm_serve(&watch);
+        suspension_serve();
         gateways_serve(&watch);
         lobby_serve(&watch);
         users_serve(&watch);
@@ -167,6 +170,7 @@ bool manager_run(struct manager_options *options)
         clients_take_over();
         gpus_start(&options->backend);
         lobby_open(admit);
+        suspension_open(options->suspend_idle_ns);
         gateways_open(&options->terms, admit);
         warm_open(options->warm_workers);
         if (options->private_to)

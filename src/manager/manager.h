@@ -12,7 +12,8 @@ struct manager_options {
     struct backend backend;
     struct session_terms terms;
     unsigned warm_workers;
-    const char *config; // its path, or null
+    int64_t suspend_idle_ns; // zero is never
+    const char *config;      // its path, or null
     bool confines;
     pid_t private_to; // if not 0, the manager ends once this program and its descendants have
 };
