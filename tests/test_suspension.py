@@ -74,6 +74,9 @@ class Sleeper:
         assert result.returncode == 0, result.stderr
         return result.stderr
 
+    def await_end(self):
+        wait_until(lambda: self.id not in self.server.workers(), "its worker has ended")
+
 
 @pytest.mark.concurrent
 @pytest.mark.parametrize("mode", MODES)
@@ -83,7 +86,9 @@ def test_a_suspended_client_gives_up_its_memory_and_its_next_call_resumes_it(ser
     row = client.row()
     assert row["state"] == "suspended"
     assert row["memory_saved"] >= 10 << 30
-    Sleeper(server, 15 * GIB).end()
+    neighbour = Sleeper(server, 15 * GIB)
+    neighbour.end()
+    neighbour.await_end()
     client.do("launch 2", "verify")
     assert client.row()["memory_saved"] == 0
     assert client.end() == ""
@@ -218,7 +223,7 @@ def test_a_held_client_can_exit(server, ending):
     if ending == "release":
         client.do("release")
     assert client.end() == ""
-    wait_until(lambda: not listing(server)["clients"], "its worker has ended")
+    client.await_end()
 
 
 def test_releases_that_were_put_off_are_made_after_the_restore(server):

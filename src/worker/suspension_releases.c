@@ -28,6 +28,7 @@ struct primary {
 static struct release *oldest;
 static struct release **end = &oldest;
 static size_t count;
+static bool has_ended_primary;
 static struct primary primaries[SUSPENSION_GPU_LIMIT];
 
 void releases_prepare(void)
@@ -71,8 +72,10 @@ static bool let_go_of_primary(const struct request_header *header, const struct 
     struct primary *primary = primary_named(*in);
     if (!primary || !primary->references || !postpone(header, in))
         return false;
-    if (resets || --primary->references == 0)
+    if (resets || --primary->references == 0) {
         primary->active = 0;
+        has_ended_primary = true;
+    }
     return true;
 }
 
@@ -129,6 +132,8 @@ bool releases_answer(const struct request_header *header, struct request *reques
             return false;
         *result = serve_from_memory(header->call, request);
         return true;
+    case CALL_cuCtxSynchronize: // it goes ahead of freeing pinned memory, and no work is left
+        return header->context && !has_ended_primary;
     case CALL_cvTakeOutput:
         *result = serve_from_memory(header->call, request);
         return true;
@@ -160,5 +165,6 @@ void releases_catch_up(void)
     }
     end = &oldest;
     count = 0;
+    has_ended_primary = false;
     context_enter(NULL);
 }
