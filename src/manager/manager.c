@@ -14,8 +14,8 @@
 #include "manager/gpus.h"
 #include "manager/lobby.h"
 #include "manager/run_folder.h"
-#include "manager/turns.h"
 #include "manager/suspension.h"
+#include "manager/turns.h"
 #include "manager/users.h"
 #include "manager/warm.h"
 
