@@ -98,6 +98,7 @@ def test_a_file_from_windows_reads_like_a_clean_one(configured):
     ("text", "line", "cause"),
     [
         ("memory = 1g", 1, "in no section"),
+        ("", 1, "has no section"),
         ("version = 2", 1, "newer culvert"),
         ("[alice]", 1, "[tenant NAME]"),
         ("[tenant a/b]", 1, "no tenant's name"),

@@ -301,7 +301,9 @@ bool policy_parse(char *text, struct policy *policy, struct problem *problem)
             return problem_set(problem, "line %u: %s", reading.line, flaw.text);
         }
     }
-    return true;
+    // A failed export must not lift every limit.
+    return reading.section ||
+           problem_set(problem, "line 1: it has no section; for no limits, write just [default]");
 }
 
 bool policy_read(const char *path, struct policy *policy, struct problem *problem)
