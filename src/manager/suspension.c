@@ -96,11 +96,11 @@ static bool is_pending(const struct client *client)
     return shared->answered != shared->ticket;
 }
 
-static bool is_leaving(const struct client *client)
+static bool is_leaving(const struct client *client, int64_t asked_within_ns)
 {
     return can_suspend(client) && is_pending(client) &&
            client->account->suspension.order != ORDER_RESUME &&
-           clock_ns() - client->suspension_asked < LONGEST_ANSWER_NS;
+           clock_ns() - client->suspension_asked < asked_within_ns;
 }
 
 static uint64_t memory_available(void)
@@ -124,7 +124,7 @@ static uint64_t host_room_for(const struct client *client)
     uint64_t room = smaller(memory_available(), group.limit - group.unreclaimable);
     room -= smaller(room, HOST_RESERVE_BYTES);
     for (const struct client *other = clients_first(); other; other = other->next)
-        if (other != client && is_leaving(other))
+        if (other != client && is_leaving(other, LONGEST_ANSWER_NS))
             room -= smaller(room, larger(gpus_held(other->worker),
                                          other->tenant->ledger->slots[other->ledger_slot].gpu));
     return room;
@@ -183,10 +183,10 @@ static int64_t time_until_due(const struct client *client)
     return time_until_idle(client, idle_limit_ns, (int64_t)larger(idle_limit_ns, IDLE_NS));
 }
 
-static bool anyone_is_leaving(void)
+static bool anyone_is_leaving(int64_t asked_within_ns)
 {
     const struct client *client = clients_first();
-    while (client && !is_leaving(client))
+    while (client && !is_leaving(client, asked_within_ns))
         client = client->next;
     return client;
 }
@@ -249,25 +249,27 @@ static void make_room_for(const struct client *waiter)
     suspension_ask(idlest, ORDER_SUSPEND_IF_IDLE);
 }
 
+static void suspend_one_that_is_due(void)
+{
+    struct client *client = clients_first();
+    while (client && !(is_running(client) && time_until_due(client) <= 0))
+        client = client->next;
+    if (client)
+        suspension_ask(client, ORDER_SUSPEND_IF_IDLE);
+}
+
 // One at a time, so that each finds the room that the last has left.
 void suspension_serve(void)
 {
     static int64_t last_leaving;
-    int64_t now = clock_ns();
-    if (anyone_is_leaving()) {
-        last_leaving = now;
-        return;
-    }
+    if (idle_limit_ns && !anyone_is_leaving(PROMPT_ANSWER_NS))
+        suspend_one_that_is_due();
     for (struct client *client = clients_first(); client; client = client->next) {
-        if (idle_limit_ns && is_running(client) && time_until_due(client) <= 0) {
-            suspension_ask(client, ORDER_SUSPEND_IF_IDLE);
-            return;
-        }
-        if (can_suspend(client) && client->account->suspension.state == STATE_WAITING_FOR_ROOM &&
-            now - last_leaving > 2 * ROOM_POLL_NS) {
+        if (!can_suspend(client) || client->account->suspension.state != STATE_WAITING_FOR_ROOM)
+            continue;
+        if (anyone_is_leaving(LONGEST_ANSWER_NS))
+            last_leaving = clock_ns();
+        else if (clock_ns() - last_leaving > 2 * ROOM_POLL_NS) // so the sample is a later one
             make_room_for(client);
-            if (anyone_is_leaving())
-                return;
-        }
     }
 }

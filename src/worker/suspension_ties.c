@@ -250,9 +250,14 @@ static CUresult close_memory(CUdeviceptr address)
     return note_freed(below->cuIpcCloseMemHandle(address), OBSTACLE_IPC_MEMORY, address);
 }
 
+// The tie goes first here too.
 static CUresult free_memory(CUdeviceptr address)
 {
-    return note_freed(below->cuMemFree_v2(address), OBSTACLE_IPC_MEMORY, address);
+    bool was_tied = cut(OBSTACLE_IPC_MEMORY, address, NULL);
+    CUresult result = below->cuMemFree_v2(address);
+    if (result && was_tied)
+        tie(OBSTACLE_IPC_MEMORY, address);
+    return result;
 }
 
 static CUresult create_event(CUevent *event, unsigned flags)
@@ -322,29 +327,40 @@ static uint64_t name_of(CUstream stream)
     return (uintptr_t)(stream ? stream : CU_STREAM_PER_THREAD);
 }
 
-static CUresult note_capture(CUresult result, CUstream stream)
+static CUcontext context_of(CUstream stream)
+{
+    CUcontext context = NULL;
+    below->cuStreamGetCtx(stream, &context);
+    return context;
+}
+
+static CUresult note_capture(CUresult result, CUcontext context, CUstream stream)
 {
     if (!result)
-        tie(OBSTACLE_CAPTURE, name_of(stream));
+        tie_in(context, OBSTACLE_CAPTURE, name_of(stream));
     return result;
 }
 
 static CUresult begin_capture(CUstream stream)
 {
-    return note_capture(below->cuStreamBeginCapture(stream), stream);
+    CUcontext context = context_of(stream);
+    return note_capture(below->cuStreamBeginCapture(stream), context, stream);
 }
 
 static CUresult begin_capture_v2(CUstream stream, CUstreamCaptureMode mode)
 {
-    return note_capture(below->cuStreamBeginCapture_v2(stream, mode), stream);
+    CUcontext context = context_of(stream);
+    return note_capture(below->cuStreamBeginCapture_v2(stream, mode), context, stream);
 }
 
 static CUresult begin_capture_to_graph(CUstream stream, CUgraph graph, const CUgraphNode *nodes,
                                        const CUgraphEdgeData *edges, size_t count,
                                        CUstreamCaptureMode mode)
 {
+    CUcontext context = context_of(stream);
     return note_capture(
-        below->cuStreamBeginCaptureToGraph(stream, graph, nodes, edges, count, mode), stream);
+        below->cuStreamBeginCaptureToGraph(stream, graph, nodes, edges, count, mode), context,
+        stream);
 }
 
 static bool is_capturing(CUstream stream)
