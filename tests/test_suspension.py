@@ -3,11 +3,14 @@
 import json
 import random
 import select
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from harness import MODES, PATIENCE, finish, wait_until
+from tls_server import TlsServer
 
 GIB = 1024  # in the MiB that the program counts in
 
@@ -82,8 +85,10 @@ class Sleeper:
 @pytest.mark.parametrize("mode", MODES)
 def test_a_suspended_client_gives_up_its_memory_and_its_next_call_resumes_it(server, mode):
     client = Sleeper(server, 10 * GIB, MODES[mode])
+    charge = client.row()["memory"]
     client.order("suspend")
     row = client.row()
+    assert row["memory"] == charge >= 10 << 30
     assert row["state"] == "suspended"
     assert row["memory_saved"] >= 10 << 30
     neighbour = Sleeper(server, 15 * GIB)
@@ -136,6 +141,7 @@ def test_a_busy_client_comes_back_by_itself(server):
         ("export-memory", "free", "IPC memory"),
         ("export-event", "destroy-event", "IPC event"),
         ("capture", "end-capture", "open capture"),
+        ("managed", "unload", "__managed__"),
         ("export-handle", None, "shareable memory handle"),
     ],
 )
@@ -233,3 +239,80 @@ def test_releases_that_were_put_off_are_made_after_the_restore(server):
     assert client.row()["state"] == "suspended"
     client.do("set-up", f"allocate {10 * GIB}", "launch 2", "verify")
     assert client.end() == ""
+
+
+def test_a_remote_client_is_suspended_when_idle_and_resumes(build, short_path):
+    address = f"unix:{short_path}/socket"
+    with TlsServer(build, short_path, "--listen", address, "--suspend-idle", "300ms") as server:
+        server.address = address
+        server.start = lambda program, env: build.start(program, env=server.client_environment())
+        client = Sleeper(server)
+        for value in range(2):
+            client.await_state("suspended")
+            client.do(f"launch {value}", "verify")
+        assert client.end() == ""
+
+
+def wake_ups(pid):
+    statuses = (path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/status"))
+    return [line for text in statuses for line in text.splitlines() if "ctxt_switches" in line]
+
+
+def test_a_suspended_client_leaves_its_server_asleep(server):
+    client = Sleeper(server)
+    client.order("suspend")
+
+    def both_sleep():
+        before = wake_ups(server.process.pid), wake_ups(client.id)
+        time.sleep(0.6)
+        return before == (wake_ups(server.process.pid), wake_ups(client.id))
+
+    wait_until(both_sleep, "the manager and the worker sleep")
+
+
+@pytest.mark.parametrize("duration", ["soon", "-1", "9999d"])
+def test_a_bad_duration_is_refused(build, short_path, duration):
+    place = f"--listen=unix:{short_path}/socket"
+    result = build.run(build.culvert, "serve", "--sim", place, f"--suspend-idle={duration}")
+    assert result.returncode == 2
+    assert "--suspend-idle needs a duration" in result.stderr
+
+
+RESTORE_WITHOUT_ROOM = """
+import ctypes as c, os, sys, threading
+cuda, me, word = c.CDLL("libcuda.so.1"), os.getpid(), c.c_void_p()
+assert cuda.cuInit(0) == cuda.cuCtxCreate_v2(c.byref(word), 0, 0) == 0
+assert cuda.cuMemAlloc_v2(c.byref(word), c.c_size_t(10 << 30)) == 0
+print(flush=True)
+input()
+assert cuda.cuCheckpointProcessLock(me, None) == 0
+caller = threading.Thread(target=cuda.cuInit, args=[0], daemon=True)
+caller.start()
+caller.join(0.1)
+assert caller.is_alive() and cuda.cuCheckpointProcessCheckpoint(me, None) == 0
+print(flush=True)
+for _ in sys.stdin:
+    print(cuda.cuCheckpointProcessRestore(me, None), flush=True)
+"""
+
+
+def test_the_simulator_holds_calls_and_fails_a_restore_without_room_for_good(build, short_path):
+    settings = {"LD_LIBRARY_PATH": str(build.sim_dir), "CULVERT_SIM_MACHINE": str(short_path)}
+
+    def start():
+        program = sys.executable, "-c", RESTORE_WITHOUT_ROOM
+        process = build.start(*program, env=settings | build.preload())
+        assert process.stdout.readline() == "\n"
+        return process
+
+    def step(process):
+        print(file=process.stdin, flush=True)
+        return process.stdout.readline()
+
+    first = start()
+    assert step(first) == "\n"
+    second = start()
+    assert step(first) == "2\n"
+    finish(second)
+    assert step(first) == "401\n"
+    finish(first)

@@ -1,7 +1,7 @@
 add_executable(culvert-worker address_space.c batch.c callbacks.c contexts.c copies.c devices.c driver.c
                environment.c files.c functions.c graphs.c jit.c lanes.c launches.c main.c memory.c
                modules.c output.c status.c streams.c variables.c ${GENERATED_DIR}/worker_calls.c)
-target_sources(culvert-worker PRIVATE suspension.c suspension_gate.c
+target_sources(culvert-worker PRIVATE suspension.c suspension_gate.c suspension_obstacles.c
                suspension_nvml.c suspension_releases.c suspension_room.c suspension_ties.c)
 target_sources(culvert-worker PRIVATE guard.c guard_copies.c guard_exports.c guard_graphs.c
                guard_handles.c guard_launches.c guard_spans.c ${GENERATED_DIR}/guard_calls.c)

@@ -26,14 +26,14 @@ static _Atomic uint32_t lasting; // a bit for each obstacle whose end cannot be 
 static _Atomic unsigned references[SUSPENSION_GPU_LIMIT];
 static atomic_bool has_had_green; // which holds a reference that nobody sees
 
-static CUresult tie_for_good(CUresult result, enum obstacle kind)
+CUresult tie_for_good(CUresult result, enum obstacle kind)
 {
     if (!result)
         lasting |= 1U << kind;
     return result;
 }
 
-static void tie_in(CUcontext context, enum obstacle kind, uint64_t handle)
+void tie_in(CUcontext context, enum obstacle kind, uint64_t handle)
 {
     struct tie *tie = malloc(sizeof *tie);
     if (!tie) {
@@ -47,7 +47,7 @@ static void tie_in(CUcontext context, enum obstacle kind, uint64_t handle)
     pthread_mutex_unlock(&lock);
 }
 
-static void tie(enum obstacle kind, uint64_t handle)
+void tie_here(enum obstacle kind, uint64_t handle)
 {
     CUcontext context = NULL;
     below->cuCtxGetCurrent(&context);
@@ -77,7 +77,12 @@ static bool cut(enum obstacle kind, uint64_t handle, CUcontext context)
     return found;
 }
 
-static bool has(enum obstacle kind, uint64_t handle)
+bool tie_cut(enum obstacle kind, uint64_t handle)
+{
+    return cut(kind, handle, NULL);
+}
+
+bool tie_exists(enum obstacle kind, uint64_t handle)
 {
     pthread_mutex_lock(&lock);
     const struct tie *at = ties[kind];
@@ -183,15 +188,16 @@ static CUresult create_green(CUgreenCtx *green, CUdevResourceDesc resources, CUd
 static CUresult attach_context(CUcontext *context, unsigned flags)
 {
     CUresult result = below->cuCtxAttach(context, flags);
-    return !result && has(CREATED_CONTEXT, (uintptr_t)*context) ? note_context(result, context)
-                                                                : result;
+    return !result && tie_exists(CREATED_CONTEXT, (uintptr_t)*context)
+               ? note_context(result, context)
+               : result;
 }
 
 static CUresult detach_context(CUcontext context)
 {
     CUresult result = below->cuCtxDetach(context);
-    if (!result && cut(CREATED_CONTEXT, (uintptr_t)context, NULL) &&
-        !has(CREATED_CONTEXT, (uintptr_t)context))
+    if (!result && tie_cut(CREATED_CONTEXT, (uintptr_t)context) &&
+        !tie_exists(CREATED_CONTEXT, (uintptr_t)context))
         cut_all_of(context);
     return result;
 }
@@ -199,183 +205,12 @@ static CUresult detach_context(CUcontext context)
 // Another thread may get the address for a new context at once, so the ties go first.
 static CUresult destroy_context(CUcontext context)
 {
-    bool created = has(CREATED_CONTEXT, (uintptr_t)context);
+    bool created = tie_exists(CREATED_CONTEXT, (uintptr_t)context);
     if (created)
         cut_all_of(context);
     CUresult result = below->cuCtxDestroy_v2(context);
     if (result && created)
         tie_for_good(CUDA_SUCCESS, OBSTACLE_FAULT);
-    return result;
-}
-
-static CUresult export_memory(CUipcMemHandle *handle, CUdeviceptr address)
-{
-    CUresult result = below->cuIpcGetMemHandle(handle, address);
-    CUdeviceptr base = address;
-    size_t size;
-    if (result)
-        return result;
-    below->cuMemGetAddressRange_v2(&base, &size, address);
-    if (!has(OBSTACLE_IPC_MEMORY, base))
-        tie(OBSTACLE_IPC_MEMORY, base);
-    return result;
-}
-
-static CUresult note_opened(CUresult result, const CUdeviceptr *address)
-{
-    if (!result)
-        tie(OBSTACLE_IPC_MEMORY, *address);
-    return result;
-}
-
-static CUresult open_memory(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)
-{
-    return note_opened(below->cuIpcOpenMemHandle(address, handle, flags), address);
-}
-
-static CUresult open_memory_v2(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)
-{
-    return note_opened(below->cuIpcOpenMemHandle_v2(address, handle, flags), address);
-}
-
-static CUresult note_freed(CUresult result, enum obstacle kind, uint64_t handle)
-{
-    if (!result)
-        cut(kind, handle, NULL);
-    return result;
-}
-
-static CUresult close_memory(CUdeviceptr address)
-{
-    return note_freed(below->cuIpcCloseMemHandle(address), OBSTACLE_IPC_MEMORY, address);
-}
-
-// The tie goes first here too.
-static CUresult free_memory(CUdeviceptr address)
-{
-    bool was_tied = cut(OBSTACLE_IPC_MEMORY, address, NULL);
-    CUresult result = below->cuMemFree_v2(address);
-    if (result && was_tied)
-        tie(OBSTACLE_IPC_MEMORY, address);
-    return result;
-}
-
-static CUresult create_event(CUevent *event, unsigned flags)
-{
-    CUresult result = below->cuEventCreate(event, flags);
-    if (!result && flags & CU_EVENT_INTERPROCESS)
-        tie(OBSTACLE_IPC_EVENT, (uintptr_t)*event);
-    return result;
-}
-
-static CUresult open_event(CUevent *event, CUipcEventHandle handle)
-{
-    CUresult result = below->cuIpcOpenEventHandle(event, handle);
-    if (!result)
-        tie(OBSTACLE_IPC_EVENT, (uintptr_t)*event);
-    return result;
-}
-
-static CUresult destroy_event(CUevent event)
-{
-    return note_freed(below->cuEventDestroy_v2(event), OBSTACLE_IPC_EVENT, (uintptr_t)event);
-}
-
-// A shareable handle is a file, which can outlive all that the worker sees.
-static CUresult export_handle(void *file, CUmemGenericAllocationHandle handle,
-                              CUmemAllocationHandleType type, unsigned long long flags)
-{
-    return tie_for_good(below->cuMemExportToShareableHandle(file, handle, type, flags),
-                        OBSTACLE_SHARED_HANDLE);
-}
-
-static CUresult import_handle(CUmemGenericAllocationHandle *handle, void *file,
-                              CUmemAllocationHandleType type)
-{
-    return tie_for_good(below->cuMemImportFromShareableHandle(handle, file, type),
-                        OBSTACLE_SHARED_HANDLE);
-}
-
-static CUresult export_pool(void *file, CUmemoryPool pool, CUmemAllocationHandleType type,
-                            unsigned long long flags)
-{
-    return tie_for_good(below->cuMemPoolExportToShareableHandle(file, pool, type, flags),
-                        OBSTACLE_SHARED_POOL);
-}
-
-static CUresult import_pool(CUmemoryPool *pool, void *file, CUmemAllocationHandleType type,
-                            unsigned long long flags)
-{
-    return tie_for_good(below->cuMemPoolImportFromShareableHandle(pool, file, type, flags),
-                        OBSTACLE_SHARED_POOL);
-}
-
-static CUresult export_pool_pointer(CUmemPoolPtrExportData *data, CUdeviceptr address)
-{
-    return tie_for_good(below->cuMemPoolExportPointer(data, address), OBSTACLE_SHARED_POOL);
-}
-
-static CUresult create_multicast(CUmemGenericAllocationHandle *handle,
-                                 const CUmulticastObjectProp *properties)
-{
-    return tie_for_good(below->cuMulticastCreate(handle, properties), OBSTACLE_MULTICAST);
-}
-
-// A per-thread stream has two names.
-static uint64_t name_of(CUstream stream)
-{
-    return (uintptr_t)(stream ? stream : CU_STREAM_PER_THREAD);
-}
-
-static CUcontext context_of(CUstream stream)
-{
-    CUcontext context = NULL;
-    below->cuStreamGetCtx(stream, &context);
-    return context;
-}
-
-static CUresult note_capture(CUresult result, CUcontext context, CUstream stream)
-{
-    if (!result)
-        tie_in(context, OBSTACLE_CAPTURE, name_of(stream));
-    return result;
-}
-
-static CUresult begin_capture(CUstream stream)
-{
-    CUcontext context = context_of(stream);
-    return note_capture(below->cuStreamBeginCapture(stream), context, stream);
-}
-
-static CUresult begin_capture_v2(CUstream stream, CUstreamCaptureMode mode)
-{
-    CUcontext context = context_of(stream);
-    return note_capture(below->cuStreamBeginCapture_v2(stream, mode), context, stream);
-}
-
-static CUresult begin_capture_to_graph(CUstream stream, CUgraph graph, const CUgraphNode *nodes,
-                                       const CUgraphEdgeData *edges, size_t count,
-                                       CUstreamCaptureMode mode)
-{
-    CUcontext context = context_of(stream);
-    return note_capture(
-        below->cuStreamBeginCaptureToGraph(stream, graph, nodes, edges, count, mode), context,
-        stream);
-}
-
-static bool is_capturing(CUstream stream)
-{
-    CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
-    return !below->cuStreamIsCapturing(stream, &state) && state != CU_STREAM_CAPTURE_STATUS_NONE;
-}
-
-// Some of its errors end the capture and some do not.
-static CUresult end_capture(CUstream stream, CUgraph *graph)
-{
-    bool was_open = is_capturing(stream);
-    CUresult result = below->cuStreamEndCapture(stream, graph);
-    if (was_open && !is_capturing(stream))
-        cut(OBSTACLE_CAPTURE, name_of(stream), NULL);
     return result;
 }
 
@@ -397,24 +232,7 @@ void suspension_track(void)
         table->cuCtxAttach = attach_context;
         table->cuCtxDetach = detach_context;
         table->cuCtxDestroy_v2 = destroy_context;
-        table->cuIpcGetMemHandle = export_memory;
-        table->cuIpcOpenMemHandle = open_memory;
-        table->cuIpcOpenMemHandle_v2 = open_memory_v2;
-        table->cuIpcCloseMemHandle = close_memory;
-        table->cuMemFree_v2 = free_memory;
-        table->cuEventCreate = create_event;
-        table->cuIpcOpenEventHandle = open_event;
-        table->cuEventDestroy_v2 = destroy_event;
-        table->cuMemExportToShareableHandle = export_handle;
-        table->cuMemImportFromShareableHandle = import_handle;
-        table->cuMemPoolExportToShareableHandle = export_pool;
-        table->cuMemPoolImportFromShareableHandle = import_pool;
-        table->cuMemPoolExportPointer = export_pool_pointer;
-        table->cuMulticastCreate = create_multicast;
-        table->cuStreamBeginCapture = begin_capture;
-        table->cuStreamBeginCapture_v2 = begin_capture_v2;
-        table->cuStreamBeginCaptureToGraph = begin_capture_to_graph;
-        table->cuStreamEndCapture = end_capture;
+        obstacles_track(table, tables);
     }
 }
 

@@ -22,6 +22,7 @@ static CUgraphExec replay;
 static CUdeviceptr places[PLACES];
 static CUdeviceptr bulk;
 static CUevent event;
+static CUmodule extra;
 static CUmemGenericAllocationHandle physical;
 static unsigned expected;
 static sem_t released;
@@ -124,6 +125,15 @@ static void block_a_stream(void)
     OK(cuStreamDestroy(brief));
 }
 
+static void find_managed_variable(void)
+{
+    static const char text[] = ".version 7.0\n.target sm_75\n.address_size 64\n"
+                               ".visible .global .attribute(.managed) .u32 managed_total = 50;\n";
+    CUdeviceptr variable;
+    OK(cuModuleLoadData(&extra, text));
+    OK(cuModuleGetGlobal(&variable, NULL, extra, "managed_total"));
+}
+
 static void release_everything(void)
 {
     OK(cuGraphExecDestroy(replay));
@@ -172,6 +182,10 @@ static void obey(const char *word, unsigned number)
            cuIpcGetEventHandle(&(CUipcEventHandle){0}, event));
     else if (!strcmp(word, "destroy-event"))
         OK(cuEventDestroy(event));
+    else if (!strcmp(word, "managed"))
+        find_managed_variable();
+    else if (!strcmp(word, "unload"))
+        OK(cuModuleUnload(extra));
     else if (!strcmp(word, "fault"))
         OK(cuLaunchKernel(fold_word, 1, 1, 1, 1, 1, 1, 0, stream,
                           (void *[]){&(CUdeviceptr){8}, &number}, NULL));
