@@ -5,6 +5,7 @@
 #include "access/network.h"
 #include "access/stream.h"
 #include "access/token_store.h"
+#include "base/process_name.h"
 
 #define DEFAULT_CACHE_BYTES (4 * GIB)
 
@@ -30,6 +31,8 @@ struct origin {
     pid_t pid;
     uid_t uid;
     uint64_t machine;
+    char command[PROCESS_NAME_BYTES];
+    uint64_t party; // as in struct hello_label
 };
 
 #define LOCAL_TENANT_PREFIX "uid:"

@@ -1,5 +1,6 @@
 // The gateway beside the worker, to which it is a client. It trusts neither of its peers.
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -15,12 +16,14 @@
 #include "wire/socket.h"
 
 #define PROGRESS_PAUSE_NS NS_PER_MS
+#define ANSWER_LINGER_NS (30 * NS_PER_S)
 
 static struct side side;
 static const struct far_options *options;
 static enum service service; // zero before the hello
 static bool was_welcomed;
 static const struct status *status;
+static int64_t leave_at = NEVER;
 
 // If the worker is gone, its socket will say so.
 static void tell_worker(enum control_kind kind, uint64_t number, int file)
@@ -41,7 +44,7 @@ static void pass_on_welcome(const struct welcome *welcome, int file)
     if (!welcome->refusal[0] && service == SERVICE_CUDA)
         was_welcomed = (status = shared_file_map(file, 0, sizeof *status));
     else if (!welcome->refusal[0])
-        was_welcomed = mail_start(file, false);
+        was_welcomed = service == SERVICE_CONTROL || mail_start(file, false);
     if (!was_welcomed && !welcome->refusal[0])
         session_fail("it cannot map its worker's shared memory");
     if (!session_await_room())
@@ -58,6 +61,21 @@ static void pass_on_welcome(const struct welcome *welcome, int file)
         session_finish();
 }
 
+// The near gateway ends the session, so that a slow link is not cut short of the last bytes.
+static void pass_on_answer(void)
+{
+    if (!session_await_room())
+        return;
+    void *room = session_compose((struct parcel){.kind = PARCEL_ANSWER}, PARCEL_PAYLOAD_BYTES);
+    ssize_t got = recv(side.socket, room, PARCEL_PAYLOAD_BYTES, 0);
+    session_commit(got > 0 ? (size_t)got : 0);
+    if (got > 0)
+        return;
+    close(side.socket);
+    side.socket = -1;
+    leave_at = clock_ns() + ANSWER_LINGER_NS;
+}
+
 // After its welcome a worker sends nothing that can cross, so anything more is its end.
 static void read_socket(void)
 {
@@ -65,6 +83,8 @@ static void read_socket(void)
     int file = -1;
     if (!was_welcomed && socket_receive(side.socket, &welcome, sizeof welcome, &file))
         pass_on_welcome(&welcome, file);
+    else if (was_welcomed && service == SERVICE_CONTROL)
+        pass_on_answer();
     else
         session_finish();
     if (file >= 0)
@@ -162,6 +182,8 @@ static bool send_progress(void)
 // The look at the lanes comes first, so that the replies it finds have all their effects ahead.
 static bool send_news(void)
 {
+    if (leave_at != NEVER && clock_ns() > leave_at)
+        session_finish();
     if (!status)
         return mail_send();
     bool any = far_memory_send(lanes_look());

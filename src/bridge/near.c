@@ -19,6 +19,7 @@
 #include "wire/socket.h"
 
 #define DESCRIPTOR_BIAS 2 // so that neither -1 nor 0 is stored as a null pointer
+#define READER_PATIENCE_S 10
 
 static struct side side;
 static const struct hello *hello;
@@ -33,7 +34,8 @@ static void read_socket(void)
 {
     struct control control;
     int file;
-    if (!socket_receive(side.socket, &control, sizeof control, &file)) {
+    if (hello->service == SERVICE_CONTROL ||
+        !socket_receive(side.socket, &control, sizeof control, &file)) {
         session_finish();
     } else if (control.kind == CONTROL_FILE) {
         if (!handle_map_put(&files, control.number, (void *)((intptr_t)file + DESCRIPTOR_BIAS)))
@@ -110,6 +112,13 @@ static void welcome_client(const struct parcel *parcel, size_t size)
         session_fail("%.*s", (int)sizeof welcome->refusal, welcome->refusal);
         return;
     }
+    if (hello->service == SERVICE_CONTROL) {
+        struct timeval limit = {.tv_sec = READER_PATIENCE_S};
+        setsockopt(side.socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+        was_welcomed = true;
+        greeting_admit(side.socket, -1);
+        return;
+    }
     bool is_cuda = hello->service == SERVICE_CUDA;
     int file =
         shared_file_create("culvert-gateway", is_cuda ? sizeof *page : sizeof(struct mailbox));
@@ -121,6 +130,13 @@ static void welcome_client(const struct parcel *parcel, size_t size)
         session_fail("its gateway cannot make shared memory or a thread; see `culvert doctor`");
     if (file >= 0)
         close(file);
+}
+
+static void pass_on_answer(const struct parcel *parcel, size_t size)
+{
+    if (session_expect(was_welcomed && hello->service == SERVICE_CONTROL, "an answer") &&
+        (!size || !socket_send(side.socket, parcel->payload, size, -1)))
+        session_finish();
 }
 
 static void update_status(const struct parcel *parcel, size_t size)
@@ -148,6 +164,9 @@ static bool receive(const struct parcel *parcel, size_t size)
     switch (parcel->kind) {
     case PARCEL_WELCOME:
         welcome_client(parcel, size);
+        break;
+    case PARCEL_ANSWER:
+        pass_on_answer(parcel, size);
         break;
     case PARCEL_STATUS:
         update_status(parcel, size);

@@ -35,6 +35,7 @@ enum parcel_kind {
     PARCEL_TAKEN,        // lane `number` has had `token` deferred calls taken
     PARCEL_TICKET,       // the ticket at `token` has reached `number`
     PARCEL_IMAGE_ANSWER, // `number` is 1 if the file `token` is wanted
+    PARCEL_ANSWER,       // the next bytes of the answer to an inquiry; none at its end
 };
 
 struct parcel {

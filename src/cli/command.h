@@ -17,6 +17,11 @@ struct command {
 
 extern const struct command run_command;
 extern const struct command serve_command;
+extern const struct command ps_command;
+extern const struct command top_command;
+extern const struct command kill_command;
+extern const struct command suspend_command;
+extern const struct command resume_command;
 extern const struct command token_command;
 extern const struct command doctor_command;
 extern const struct command bench_command;

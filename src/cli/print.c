@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "base/utf8.h"
+
 #define DELETE 0x7f
 
 void print_plain(const char *text)
@@ -20,8 +22,16 @@ void print_json_string(const char *text)
 {
     putchar('"');
     for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
-        if (*at < ' ' || *at >= DELETE || *at == '"' || *at == '\\')
-            printf("\\u%04x", *at);
+        uint32_t code;
+        size_t length = utf8_decode((const char *)at, &code);
+        if (length)
+            at += length - 1;
+        else
+            code = *at;
+        if (code > 0xffff)
+            printf("\\u%04x\\u%04x", 0xd800 + ((code - 0x10000) >> 10), 0xdc00 + (code & 0x3ff));
+        else if (code < ' ' || code >= DELETE || code == '"' || code == '\\')
+            printf("\\u%04x", code);
         else
             putchar(*at);
     }

@@ -4,5 +4,5 @@
 // Control characters are escaped.
 void print_plain(const char *text);
 
-// With its quotes. Bytes beyond ASCII are read as Latin-1, so the result is always valid.
+// With its quotes. Bytes that are not UTF-8 are read as Latin-1, so the result is always valid.
 void print_json_string(const char *text);

@@ -14,6 +14,7 @@
 #include "cli/target.h"
 #include "manager/install.h"
 #include "manager/manager.h"
+#include "manager/metrics.h"
 #include "manager/run_folder.h"
 #include "manager/warm.h"
 #include "wire/launch.h"
@@ -23,6 +24,7 @@
 struct serve_options {
     struct address places[LISTENER_LIMIT];
     size_t place_count;
+    struct address metrics; // with no text unless it is wanted
     const char *driver;
     const char *upstream;
     const char *token_file;
@@ -48,6 +50,18 @@ static bool listen_option(struct options *options, struct serve_options *chosen)
     return true;
 }
 
+static bool metrics_option(struct options *options, struct serve_options *chosen)
+{
+    const char *text;
+    if (!option_text(options, "--metrics", &text))
+        return false;
+    const char *flaw = metrics_parse(text, &chosen->metrics);
+    if (flaw)
+        usage_error(&serve_command, "cannot serve metrics at '%.200s': %s", without_secret(text),
+                    flaw);
+    return true;
+}
+
 static void read_options(char **arguments, struct serve_options *chosen)
 {
     struct options options = {&serve_command, arguments};
@@ -56,6 +70,7 @@ static void read_options(char **arguments, struct serve_options *chosen)
             !option_number(&options, "--warm", 0, WARM_LIMIT, &chosen->warm) &&
             !option_duration(&options, "--suspend-idle", LONGEST_IDLE_NS,
                              &chosen->suspend_idle_ns) &&
+            !metrics_option(&options, chosen) &&
             !option_text(&options, "--driver", &chosen->driver) &&
             !option_text(&options, "--upstream", &chosen->upstream) &&
             !option_text(&options, "--token-file", &chosen->token_file) &&
@@ -85,13 +100,7 @@ static void read_options(char **arguments, struct serve_options *chosen)
 static bool default_place(struct address *place)
 {
     char folder[PATH_MAX];
-    const char *runtime = getenv("XDG_RUNTIME_DIR");
-    if (runtime && runtime[0] == '/')
-        snprintf(folder, sizeof folder, "%s/culvert", runtime);
-    else if (geteuid() == 0)
-        snprintf(folder, sizeof folder, "/run/culvert");
-    else
-        snprintf(folder, sizeof folder, "/tmp/culvert-%u", geteuid());
+    default_socket(&serve_command, folder, place);
     struct stat facts;
     if ((mkdir(folder, 0755) != 0 && errno != EEXIST) || lstat(folder, &facts) != 0) {
         log_error("cannot make %s: %s; name a socket with --listen", folder, strerror(errno));
@@ -103,9 +112,6 @@ static bool default_place(struct address *place)
                   folder);
         return false;
     }
-    char address[PATH_MAX + 32];
-    snprintf(address, sizeof address, "unix:%s/socket", folder);
-    address_or_usage_error(&serve_command, address, TO_LISTEN, place);
     return true;
 }
 
@@ -191,7 +197,7 @@ static bool open_listeners(const struct serve_options *chosen, struct manager_op
     for (size_t i = 0; i < chosen->place_count; i++, manager->listener_count++)
         if (!listener_open(&manager->listeners[i], &chosen->places[i], chosen->insecure))
             return false;
-    return true;
+    return !*chosen->metrics.text || metrics_open(&chosen->metrics);
 }
 
 static bool read_config(const struct manager_options *manager)
@@ -235,6 +241,7 @@ static int serve(char **arguments)
     for (size_t i = 0; i < manager.listener_count; i++)
         printf("listening on %s%s\n", manager.listeners[i].address.text,
                chosen.sim ? " (simulated driver)" : "");
+    metrics_announce();
     fflush(stdout);
     return manager_run(&manager) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
@@ -244,7 +251,7 @@ const struct command serve_command = {
     .arguments = "[--listen ADDR]... [--sim | --driver FILE | --upstream ADDR] [--warm N]\n"
                  "        [--config FILE] [--no-confine] [--suspend-idle DURATION]\n"
                  "        [--state DIR] [--grace DURATION] [--cache SIZE] [--token-file FILE] "
-                 "[--insecure]",
+                 "[--insecure]\n        [--metrics HOST:PORT]",
     .summary =
         "Offer this machine's GPUs, or another server's. SIGTERM drains it, and SIGINT ends it",
     .options =
@@ -267,6 +274,8 @@ const struct command serve_command = {
         "0)\n" STATE_OPTION "  --grace DURATION\n"
         "                 keep a remote client's state through an outage this long (default: 60s)\n"
         "  --cache SIZE   keep this much of each tenant's modules on disk (default: 4GiB)\n"
+        "  --metrics HOST:PORT\n"
+        "                 serve /metrics, /healthz and /readyz there, to anyone, over plain HTTP\n"
         "  --token-file FILE\n"
         "                 read the token for the upstream server from FILE\n"
         "  --insecure     allow tcp:// beyond loopback, and vsock without TLS\n",

@@ -38,6 +38,20 @@ void address_or_usage_error(const struct command *command, const char *text, enu
         usage_error(command, "cannot use the address '%.200s': %s", without_secret(text), flaw);
 }
 
+void default_socket(const struct command *command, char folder[PATH_MAX], struct address *place)
+{
+    const char *runtime = getenv("XDG_RUNTIME_DIR");
+    if (runtime && runtime[0] == '/')
+        snprintf(folder, PATH_MAX, "%s/culvert", runtime);
+    else if (geteuid() == 0)
+        snprintf(folder, PATH_MAX, "/run/culvert");
+    else
+        snprintf(folder, PATH_MAX, "/tmp/culvert-%u", geteuid());
+    char address[PATH_MAX + 32];
+    snprintf(address, sizeof address, "unix:%s/socket", folder);
+    address_or_usage_error(command, address, TO_LISTEN, place);
+}
+
 void target_choose(const struct command *command, struct target *target)
 {
     char configured[PATH_MAX] = "";

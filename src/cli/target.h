@@ -39,6 +39,9 @@ bool target_open(struct target *target);
 void address_or_usage_error(const struct command *command, const char *text, enum address_use use,
                             struct address *address);
 
+// Where `culvert serve` listens unless it is told otherwise.
+void default_socket(const struct command *command, char folder[PATH_MAX], struct address *place);
+
 // Passes --token-file and --insecure on to the gateways that this process's descendants start.
 bool credentials_export(const char *token_file, bool insecure);
 

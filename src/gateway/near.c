@@ -8,6 +8,7 @@
 #include "base/descriptors.h"
 #include "base/log.h"
 #include "base/pid_namespace.h"
+#include "base/process_name.h"
 #include "base/settings.h"
 #include "base/text_file.h"
 #include "base/thread.h"
@@ -64,10 +65,24 @@ static bool detach(void)
     return child == 0;
 }
 
-static struct proof describe(int client)
+static struct ucred credentials_of(int client)
 {
     struct ucred peer = {0};
     getsockopt(client, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    return peer;
+}
+
+static void name_command(int client, struct hello *hello)
+{
+    struct hello_label label = hello_label(hello);
+    if (!*label.command)
+        process_name(credentials_of(client).pid, label.command);
+    hello_set_label(hello, label);
+}
+
+static struct proof describe(int client)
+{
+    struct ucred peer = credentials_of(client);
     struct standing standing = standing_of(peer.pid);
     char *boot = text_file_read("/proc/sys/kernel/random/boot_id", PAGE_BYTES);
     uint64_t kernel = boot ? hash_bytes(0, boot, strlen(boot)) : 0;
@@ -121,6 +136,7 @@ int be_near(const char *server, bool detached)
     }
     if (!link)
         return EXIT_SUCCESS;
+    name_command(client, &hello);
     int status = bridge_near(link, client, &hello, server);
     release_standard_error();
     link_close(link);

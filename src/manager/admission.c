@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "manager/control.h"
 #include "manager/manager.h"
 #include "manager/warm.h"
 
@@ -56,7 +57,14 @@ static bool give_worker(int socket, const struct hello *hello, const struct orig
     return assigned || problem_set(problem, "its worker ended as it started; see the server's log");
 }
 
-void admit(int socket, const struct hello *hello, const struct origin *origin)
+// An upstream server has the clients, but does not know that this one takes no more.
+static bool is_for_manager(const struct hello *hello)
+{
+    return hello->service == SERVICE_CONTROL &&
+           (!workers_are_upstream() || (manager_is_draining() && hello->inquiry.verb == VERB_ROOM));
+}
+
+static void admit_labelled(int socket, struct hello *hello, const struct origin *origin)
 {
     struct problem problem;
     bool is_operator;
@@ -64,6 +72,12 @@ void admit(int socket, const struct hello *hello, const struct origin *origin)
     if (!tenant)
         problem_set(&problem, "it cannot keep accounts: %s; see `culvert doctor` there",
                     strerror(errno));
+    if (tenant && is_for_manager(hello)) {
+        control_admit(socket, hello, origin, tenant, is_operator);
+        return;
+    }
+    if (tenant && workers_are_upstream())
+        control_write_label(hello, tenant, is_operator);
     if (tenant && give_worker(socket, hello, origin, tenant, &problem)) {
         tenant->admitted += hello->service == SERVICE_CUDA;
         return;
@@ -72,4 +86,12 @@ void admit(int socket, const struct hello *hello, const struct origin *origin)
         tenant->refused += hello->service == SERVICE_CUDA;
     log_warn("refused a client: %s", problem.text);
     greeting_refuse(socket, "%s", problem.text);
+}
+
+void admit(int socket, const struct hello *hello, const struct origin *origin)
+{
+    struct hello own_hello = *hello;
+    struct origin own_origin = *origin;
+    control_read_label(hello, &own_origin);
+    admit_labelled(socket, &own_hello, &own_origin);
 }

@@ -10,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "access/hex.h"
 #include "base/log.h"
 #include "manager/run_folder.h"
 #include "manager/workers.h"
@@ -140,6 +141,10 @@ static void write_record(const struct client *client)
              RECORD_VERSION, client->tenant->name, client->ledger_slot, client->service,
              client->gpu_limit, client->started, origin->pid, origin->uid, origin->machine,
              origin->token_id, origin->address, client->devices);
+    char command[2 * sizeof origin->command + 1];
+    hex_write((const uint8_t *)origin->command, sizeof origin->command, command);
+    snprintf(text + strlen(text), sizeof text - strlen(text), "%s\n%" PRIu64 "\n", command,
+             origin->party);
     name_file(client, CLIENT_FILE_SUFFIX, name);
     run_file_write(name, text);
 }
@@ -213,6 +218,8 @@ static void take_over(int worker, char *rest)
     snprintf(origin->token_id, sizeof origin->token_id, "%s", next_text(&rest));
     snprintf(origin->address, sizeof origin->address, "%s", next_text(&rest));
     snprintf(client->devices, sizeof client->devices, "%s", next_text(&rest));
+    hex_read(next_text(&rest), (uint8_t *)origin->command, sizeof origin->command - 1);
+    origin->party = next_number(&rest);
     enlist(client);
     worker_adopt(client);
 }

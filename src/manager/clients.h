@@ -17,7 +17,8 @@ struct client {
     int64_t started;                 // in seconds since 1970
     char devices[DEVICE_LIST_BYTES]; // as its worker's CUDA_VISIBLE_DEVICES; empty for all
     struct quota_standing quota;
-    struct seat *seat; // for compute shares
+    struct seat *seat;  // for compute shares
+    bool was_suspended; // when the metrics last looked
 };
 
 struct client *clients_first(void);

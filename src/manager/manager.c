@@ -10,16 +10,20 @@
 #include "base/log.h"
 #include "confine/support.h"
 #include "manager/admission.h"
+#include "manager/control.h"
 #include "manager/gateways.h"
 #include "manager/gpus.h"
 #include "manager/lobby.h"
+#include "manager/metrics.h"
 #include "manager/run_folder.h"
 #include "manager/suspension.h"
 #include "manager/turns.h"
 #include "manager/users.h"
 #include "manager/warm.h"
 
-_Static_assert(LISTENER_LIMIT + LOBBY_SEATS + ARRIVAL_LIMIT + WARM_LIMIT + 8 <= WATCH_LIMIT,
+_Static_assert(LISTENER_LIMIT + LOBBY_SEATS + ARRIVAL_LIMIT + WARM_LIMIT + CONTROL_SEATS +
+                       METRICS_WATCHES + 8 <=
+                   WATCH_LIMIT,
                "one wait covers all");
 
 static enum {
@@ -132,6 +136,8 @@ static bool serve(const struct manager_options *options, int signals)
         turns_watch(&watch);
         quotas_watch(&watch);
         gpus_watch(&watch);
+        control_watch(&watch);
+        metrics_watch(&watch);
         if (!wait_for(&watch))
             return false;
 
@@ -148,6 +154,8 @@ static bool serve(const struct manager_options *options, int signals)
         lobby_serve(&watch);
         users_serve(&watch);
         turns_serve(&watch);
+        control_serve(&watch);
+        metrics_serve(&watch);
         for (size_t i = 0; i < options->listener_count; i++)
             if (watch_fired(&watch, options->listeners[i].socket))
                 lobby_accept(&options->listeners[i]);
@@ -181,6 +189,8 @@ bool manager_run(struct manager_options *options)
         listener_close(&options->listeners[i]);
     turns_close();
     lobby_close();
+    control_close();
+    metrics_close();
     gateways_close();
     warm_close();
     if (course != LEAVING)

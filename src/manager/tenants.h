@@ -32,6 +32,7 @@ struct tenant {
     uint64_t refused;
     struct quota_standing quota;
     uint64_t gpu_ns; // charged for turns, so only while a GPU was contested
+    uint64_t suspensions;
 };
 
 struct tenant *tenants_first(void);

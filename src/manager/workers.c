@@ -324,3 +324,8 @@ size_t workers_alive(void)
 {
     return alive;
 }
+
+bool workers_are_upstream(void)
+{
+    return *libraries.upstream.text;
+}

@@ -55,3 +55,6 @@ bool worker_assign(struct idle_worker worker, int socket, const struct hello *he
 void workers_reap(void);
 
 size_t workers_alive(void);
+
+// Whether gateways to an upstream server take their place.
+bool workers_are_upstream(void);

@@ -22,6 +22,7 @@
 
 #define MEMORY_PREFIX "CULVERT_MEMORY=" // in a hello, before a number of bytes
 #define WELCOME_TIMEOUT_S 30
+#define LABEL_OFFSET (HELLO_ENVIRONMENT_BYTES - sizeof(struct hello_label) - 8)
 
 static const struct preamble own_preamble = {PROTOCOL_MAGIC, PROTOCOL_VERSION};
 
@@ -58,9 +59,32 @@ bool variable_is_forwarded(const char *assignment)
 bool hello_is_valid(const struct hello *hello)
 {
     const char *end = hello->environment + sizeof hello->environment;
-    return (hello->service == SERVICE_CUDA || hello->service == SERVICE_NVML) &&
+    return hello->service >= SERVICE_CUDA && hello->service <= SERVICE_CONTROL &&
            hello->window < WINDOW_COUNT && hello->own_span_count <= HELLO_OWN_SPANS && !end[-1] &&
            !end[-2];
+}
+
+static bool has_room_for_label(const struct hello *hello)
+{
+    const char *at = hello->environment;
+    while (*at)
+        at += strlen(at) + 1;
+    return at < hello->environment + LABEL_OFFSET;
+}
+
+struct hello_label hello_label(const struct hello *hello)
+{
+    struct hello_label label = {0};
+    if (has_room_for_label(hello))
+        memcpy(&label, hello->environment + LABEL_OFFSET, sizeof label);
+    label.command[sizeof label.command - 1] = '\0';
+    return label;
+}
+
+void hello_set_label(struct hello *hello, struct hello_label label)
+{
+    if (has_room_for_label(hello))
+        memcpy(hello->environment + LABEL_OFFSET, &label, sizeof label);
 }
 
 bool hello_is_default(const struct hello *hello)
@@ -201,7 +225,7 @@ static int greet(const struct address *address, const struct hello *hello, int *
 {
     if (address->scheme == SCHEME_UNIX) {
         int socket = greet_server(address, hello, attached, cause);
-        if (socket < 0 || can_be_shared(*attached))
+        if (socket < 0 || hello->service == SERVICE_CONTROL || can_be_shared(*attached))
             return socket;
         log_info("%s cannot share memory, so a gateway carries the calls", address->text);
         hang_up(socket, attached);
@@ -211,12 +235,20 @@ static int greet(const struct address *address, const struct hello *hello, int *
 
 int greeting_connect(struct hello *hello, int *attached, char *problem, size_t capacity)
 {
+    return greeting_connect_to(NULL, hello, attached, problem, capacity);
+}
+
+int greeting_connect_to(const char *server, struct hello *hello, int *attached, char *problem,
+                        size_t capacity)
+{
     char text[512];
     struct problem cause;
     struct address address;
     *attached = -1;
     hello->preamble = own_preamble;
-    if (!config_server(text, sizeof text, &cause)) {
+    if (server) {
+        snprintf(text, sizeof text, "%s", server);
+    } else if (!config_server(text, sizeof text, &cause)) {
         snprintf(problem, capacity, "%s", cause.text);
         return -1;
     }

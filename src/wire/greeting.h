@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/numbers.h"
+#include "wire/inquiry.h"
 
 #define PROTOCOL_MAGIC 0x76756c63U
 #define PROTOCOL_VERSION 1U
@@ -24,7 +25,8 @@ struct preamble {
 
 enum service {
     SERVICE_CUDA = 1,
-    SERVICE_NVML = 2
+    SERVICE_NVML = 2,
+    SERVICE_CONTROL = 3 // the manager itself answers
 };
 
 struct hello {
@@ -33,9 +35,19 @@ struct hello {
     // For SERVICE_CUDA: where the worker may put its mappings (see wire/layout.h).
     uint32_t window;
     uint64_t own_span_count;
-    struct span own_spans[HELLO_OWN_SPANS]; // the program's mappings in the low band
+    union {
+        struct span own_spans[HELLO_OWN_SPANS]; // the program's mappings in the low band
+        struct inquiry inquiry;                 // for SERVICE_CONTROL
+    };
     // NAME=VALUE strings, each ending in a zero byte, then an empty one.
     char environment[HELLO_ENVIRONMENT_BYTES];
+};
+
+// What a gateway or a server with --upstream says about the client that it passes on. It is kept at
+// the end of a hello's environment, if the strings leave room.
+struct hello_label {
+    char command[16];
+    uint64_t party; // the same for all the clients of one tenant of such a server; else zero
 };
 
 // The preamble and `refusal` keep their places in every version.
@@ -49,6 +61,10 @@ struct welcome {
 // with any file that came with the welcome in `attached`; or -1, with one sentence in `problem`.
 int greeting_connect(struct hello *hello, int *attached, char *problem, size_t capacity);
 
+// The same with the server at `server`, unless that is NULL.
+int greeting_connect_to(const char *server, struct hello *hello, int *attached, char *problem,
+                        size_t capacity);
+
 // How long either end of a new connection waits for the other to identify itself.
 int64_t greeting_timeout_ns(void);
 
@@ -57,6 +73,10 @@ __attribute__((format(printf, 2, 3))) void greeting_refuse(int socket, const cha
 
 // Whether the counts and strings of a received hello are within their bounds.
 bool hello_is_valid(const struct hello *hello);
+
+// For a valid hello. The label is all zeros if there is none.
+struct hello_label hello_label(const struct hello *hello);
+void hello_set_label(struct hello *hello, struct hello_label label);
 
 // Whether a client may set this NAME=VALUE in its worker.
 bool variable_is_forwarded(const char *assignment);
