@@ -101,7 +101,7 @@ def server(culvert: str, options: list[str]) -> Iterator[dict[str, str]]:
         )
         command = [culvert, "serve", "--config", str(config), "--state", f"{folder}/state"]
         command += [f"--listen=unix:{path}" for path in sockets.values()]
-        with subprocess.Popen([*command, *options]) as process:
+        with subprocess.Popen([*command, *options], stdout=subprocess.DEVNULL) as process:
             try:
                 deadline = time.monotonic() + START_SECONDS
                 while not all(path.exists() for path in sockets.values()):
@@ -155,7 +155,7 @@ def main() -> None:
         soloists = {load: start("heavy", load) for load in loads}
         for tenant in [*soloists.values(), *(tenant for pair in pairs for tenant in pair)]:
             tenant.tell("count")
-        solo_seconds = min(seconds for _, seconds in args.scenarios) / 10
+        solo_seconds = max(seconds for _, seconds in args.scenarios) / 15
         alone = {load: rates([tenant], solo_seconds)[0] for load, tenant in soloists.items()}
 
         print("scenario  heavy  light  ratio  total  kernels a second alone")
