@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, ROOT, assert_passes_silently, finish, wait_until
+from harness import PATIENCE, ROOT, Server, assert_passes_silently, finish, wait_until
 
 pytestmark = pytest.mark.concurrent
+
+DEVICES = {"CULVERT_SIM_DEVICES": "2"}
 
 # Work that waits for the program or another process, captures, faults and contexts that end.
 CASES = [
@@ -64,10 +66,11 @@ def shared(start_server, short_path):
         "".join(f"[tenant {n}]\nsocket = {short_path / n}\nshare = {shares[n]}\n" for n in shares)
     )
     addresses = {name: f"unix:{short_path / name}" for name in shares}
-    options = [f"--listen={address}" for address in addresses.values()]
-    server = start_server("--config", str(config), *options, env={"CULVERT_SIM_DEVICES": "2"})
+    options = [f"--config={config}", *(f"--listen={address}" for address in addresses.values())]
+    server = start_server(*options, env=DEVICES)
     wait_until(lambda: all((short_path / name).exists() for name in shares), "all sockets exist")
     server.tenants = addresses
+    server.options = options
     return server
 
 
@@ -84,6 +87,10 @@ def kernels_during(load, other, kernels):
     return load.tell("count") - before
 
 
+def wait_until_held_back(load, other):
+    wait_until(lambda: kernels_during(load, other, 300) < 100, "the small share is held back")
+
+
 # The simulator runs all processes side by side, so without turns both would count alike.
 @pytest.mark.parametrize(
     "kind", [{}, {"nodes": 5}, {"waits": 1}, {"threads": 3}], ids=lambda kind: "".join(kind)
@@ -97,7 +104,9 @@ def test_a_small_share_is_held_back(shared, kind):
 
 def test_tenants_on_different_gpus_take_no_turns(shared):
     elsewhere = {"CUDA_VISIBLE_DEVICES": "1"}
-    heavy, light = contend(Load(shared, "heavy"), Load(shared, "light", env=elsewhere))
+    heavy = Load(shared, "heavy", waits=1)
+    light = Load(shared, "light", waits=1, env=elsewhere)
+    contend(heavy, light)
     assert kernels_during(heavy, light, 300) < 3000
 
 
@@ -122,7 +131,7 @@ def test_a_lost_worker_stalls_nobody(shared, number):
 
 
 def test_workers_run_freely_while_the_manager_is_silent(shared):
-    heavy, light = contend(Load(shared, "heavy"), Load(shared, "light"))
+    heavy, light = contend(Load(shared, "heavy", waits=1), Load(shared, "light", waits=1))
     heavy.advance(20)
     shared.process.send_signal(signal.SIGSTOP)
     try:
@@ -130,9 +139,20 @@ def test_workers_run_freely_while_the_manager_is_silent(shared):
         heavy.advance(100)
     finally:
         shared.process.send_signal(signal.SIGCONT)
-    assert_passes_silently(finish(light.process))
-    light = Load(shared, "light")
-    assert_passes_silently(finish(light.process))
+    wait_until_held_back(light, heavy)
+
+
+def test_a_new_manager_takes_the_turns_over(shared):
+    heavy, light = contend(Load(shared, "heavy", waits=1), Load(shared, "light", waits=1))
+    shared.process.kill()
+    shared.process.wait()
+    successor = Server(shared.build, shared.socket.parent, *shared.options, env=DEVICES)
+    try:
+        wait_until_held_back(light, heavy)
+        for load in (heavy, light):
+            assert_passes_silently(finish(load.process))
+    finally:
+        successor.stop()
 
 
 def switches_of(pid):
@@ -141,15 +161,15 @@ def switches_of(pid):
 
 
 def test_one_busy_tenant_leaves_the_manager_asleep(shared):
-    first, second = contend(Load(shared, "light"), Load(shared, "light"))
+    if "thread" in shared.build.sanitizers:
+        pytest.skip("the sanitizer's own thread wakes")
+    first, _ = contend(Load(shared, "light", waits=1), Load(shared, "light", waits=1))
 
     def sleeps_through_work():
         before = switches_of(shared.process.pid)
         first.advance(150)
         return switches_of(shared.process.pid) == before
 
-    if "thread" in shared.build.sanitizers:
-        pytest.skip("the sanitizer's own thread wakes")
     wait_until(sleeps_through_work, "the manager sleeps")
 
 
@@ -166,6 +186,17 @@ def test_a_kernel_may_wait_for_a_later_launch(shared):
     light = {"CULVERT_SERVER": shared.tenants["light"]}
     assert_passes_silently(shared.run(shared.build.program("later-launch"), env=light))
     peer.advance(10)
+
+
+def test_a_suspended_client_sits_a_contest_out(shared):
+    light = Load(shared, "light", waits=1)
+    (worker,) = light.workers
+    operate = [shared.build.culvert, "suspend", "--server", shared.tenants["light"], worker]
+    assert shared.build.run(*operate).returncode == 0
+    (peer,) = contend(Load(shared, "peer", waits=1))
+    peer.advance(100)
+    contend(light)
+    light.advance(100)
 
 
 def test_the_benchmark_reports_each_scenario(build):

@@ -153,12 +153,12 @@ static bool serve(const struct manager_options *options, int signals)
         gateways_serve(&watch);
         lobby_serve(&watch);
         users_serve(&watch);
-        turns_serve(&watch);
         control_serve(&watch);
         metrics_serve(&watch);
         for (size_t i = 0; i < options->listener_count; i++)
             if (watch_fired(&watch, options->listeners[i].socket))
                 lobby_accept(&options->listeners[i]);
+        turns_serve(&watch);
     }
     return true;
 }

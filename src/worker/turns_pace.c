@@ -33,7 +33,7 @@ static bool take_pass(struct pace *pace, int64_t now)
 
 bool pace_admit(struct pace *pace, struct pace_launch *launch, int64_t now)
 {
-    if (!pace->cost && !pace->oldest)
+    if (!pace->cost && !pace->oldest && !pace->has_unknown_work)
         pace->since = now;
     if ((pace->has_unknown_work || !has_room(pace, now)) && !take_pass(pace, now))
         return false;

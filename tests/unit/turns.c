@@ -105,8 +105,8 @@ static void run_gpu(void)
 // The manager wakes only when a demand changes, or at the time that the policy named.
 static void run_manager(void)
 {
-    bool waits[TENANT_LIMIT];
-    bool busy[TENANT_LIMIT];
+    bool waits[TENANT_LIMIT] = {0};
+    bool busy[TENANT_LIMIT] = {0};
     bool changed = false;
     for (unsigned i = 0; i < tenant_count; i++) {
         const struct contender *contender = &tenants[i].contender;
@@ -243,4 +243,13 @@ TEST(the_smallest_share_still_gets_turns)
     run_for(NS_PER_S);
     run_for(WAIT_LIMIT_NS + NS_PER_S);
     EXPECT(small->used > 0 && small->used <= 300 * NS_PER_MS);
+}
+
+// As when a contest begins during a capture, which forbids marks.
+TEST(work_that_cannot_be_marked_holds_launches_for_a_while_only)
+{
+    static struct pace pace = {.has_unknown_work = true};
+    struct pace_launch launch = {0};
+    EXPECT(!pace_admit(&pace, &launch, PACE_STALL_NS / 2));
+    EXPECT(pace_admit(&pace, &launch, PACE_STALL_NS));
 }
