@@ -226,3 +226,16 @@ def test_a_successor_takes_over_the_clients(build, configured, config, how):
         new.stop()
     assert "has ended" in finish_after_a_request(stays)
     wait_until(lambda: not any(Path(f"/proc/{w}/exe").exists() for w in workers), "they are gone")
+
+
+def test_the_processes_of_a_job_see_the_gpus_in_one_order(start_server):
+    server = start_server(env={"CULVERT_SIM_DEVICES": "2"})
+    first = Counter(server, {"CULVERT_JOB": "a"})
+
+    def buses(**settings):
+        command = server.build.program("cases"), "list_buses_of_late_choice"
+        return server.run(*command, env=settings).stdout.split()
+
+    assert buses(CULVERT_JOB="b") == ["2", "1"]
+    assert buses(CULVERT_JOB="a") == buses(CUDA_VISIBLE_DEVICES="0,1") == ["1", "2"]
+    first.check()

@@ -25,6 +25,7 @@ const struct setting_description settings[SETTING_COUNT] = {
                          "connections for bulk copies (default: one a core, from 2 to 8)"},
     [SETTING_STATE] = {"CULVERT_STATE", "DIR", "where a server keeps its key, tokens and caches"},
     [SETTING_MEMORY] = {"CULVERT_MEMORY", "SIZE", "the most GPU memory that each process may hold"},
+    [SETTING_JOB] = {"CULVERT_JOB", "NAME", "processes with one name see the GPUs in one order"},
     [SETTING_LOG] = {"CULVERT_LOG", "error|warn|info|debug|trace",
                      "how much to log (default warn)"},
     [SETTING_SYNC] = {"CULVERT_SYNC", "0|1", "send every call and wait for it (default 0)"},

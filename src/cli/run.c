@@ -1,9 +1,11 @@
 // `culvert run` becomes the program, so its status, its signals and its terminal need no relay.
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/settings.h"
 #include "cli/program_environment.h"
@@ -60,6 +62,10 @@ static int run(char **arguments)
 
     if ((trace && !start_trace(trace)) || !target_open(&target) || !program_environment_set())
         return EXIT_CULVERT_FAILED;
+    char job[64];
+    snprintf(job, sizeof job, "%d-%lld", getpid(), (long long)clock_ns());
+    if (!getenv("SLURM_JOB_ID"))
+        setenv(settings[SETTING_JOB].name, job, false);
     if (memory)
         setenv(settings[SETTING_MEMORY].name, memory, true);
     if (stats)

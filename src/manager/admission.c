@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "manager/control.h"
+#include "manager/gpus.h"
 #include "manager/manager.h"
 #include "manager/warm.h"
 
@@ -40,17 +41,36 @@ static bool has_place(const struct tenant *tenant, const struct origin *origin,
     return true;
 }
 
+static const char *devices_of_job(const struct tenant *tenant, uint64_t job)
+{
+    for (const struct client *at = clients_first(); job && at; at = at->next)
+        if (at->tenant == tenant && at->job == job && at->service == SERVICE_CUDA &&
+            !at->account->is_ending)
+            return at->devices;
+    return NULL;
+}
+
 static bool give_worker(int socket, const struct hello *hello, const struct origin *origin,
                         struct tenant *tenant, struct problem *problem)
 {
     struct idle_worker worker;
+    char chosen[DEVICE_LIST_BYTES] = "";
+    // A program that names its GPUs, or has the server to itself, keeps the driver's order.
+    bool may_be_moved = hello->service == SERVICE_CUDA && !manager_is_private() &&
+                        !workers_are_upstream() && !hello_variable(hello, "CUDA_VISIBLE_DEVICES") &&
+                        !hello_variable(hello, "CUDA_DEVICE_ORDER");
+    const char *devices =
+        may_be_moved ? devices_of_job(tenant, hello_number(hello, SETTING_JOB)) : NULL;
     if (hello->service == SERVICE_CUDA) {
         if (!has_place(tenant, origin, problem))
             return false;
-        if (warm_assign(socket, hello, origin, tenant))
+        if (warm_assign(socket, hello, origin, tenant, devices))
             return true;
     }
-    if (!worker_start(hello->service, false, tenant, &worker, problem->text, sizeof problem->text))
+    if (!devices)
+        (may_be_moved ? gpus_choose : gpus_permit)(tenant->allowance.devices, chosen);
+    if (!worker_start(hello->service, false, tenant, devices ? devices : chosen, &worker,
+                      problem->text, sizeof problem->text))
         return false;
     bool assigned = worker_assign(worker, socket, hello, origin);
     close(worker.channel);

@@ -12,8 +12,9 @@ struct client {
     struct tenant *tenant;
     struct account *account; // its worker can write to it
     unsigned ledger_slot;
-    int64_t suspension_asked;        // by clock_ns
-    uint64_t gpu_limit;              // its own, from `run --memory`; zero is none
+    int64_t suspension_asked; // by clock_ns
+    uint64_t gpu_limit;       // its own, from `run --memory`; zero is none
+    uint64_t job;
     int64_t started;                 // in seconds since 1970
     char devices[DEVICE_LIST_BYTES]; // as its worker's CUDA_VISIBLE_DEVICES; empty for all
     struct quota_standing quota;

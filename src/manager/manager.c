@@ -34,6 +34,7 @@ static enum {
 } course;
 
 static sigset_t held_signals;
+static bool is_private;
 
 void manager_hold_signals(bool reloads)
 {
@@ -52,6 +53,11 @@ void manager_hold_signals(bool reloads)
     signal(SIGXFSZ, SIG_IGN);
 }
 
+bool manager_is_private(void)
+{
+    return is_private;
+}
+
 bool manager_is_draining(void)
 {
     return course == DRAINING;
@@ -64,7 +70,9 @@ static void reload(const struct manager_options *options)
         log_error("the config stays as it was: %s", problem.text);
         return;
     }
-    // Warm workers have the devices that their tenants had.
+    // Running jobs and warm workers have the devices that their tenants had.
+    for (struct client *at = clients_first(); at; at = at->next)
+        at->job = 0;
     warm_close();
     warm_open(course == SERVING ? options->warm_workers : 0);
     dprintf(STDOUT_FILENO, "reloaded the config\n");
@@ -166,6 +174,7 @@ static bool serve(const struct manager_options *options, int signals)
 bool manager_run(struct manager_options *options)
 {
     bool served = false;
+    is_private = options->private_to;
     int signals = signalfd(-1, &held_signals, SFD_CLOEXEC | SFD_NONBLOCK);
     if (signals < 0) {
         log_error("the server cannot receive signals: %s; raise `ulimit -n`", strerror(errno));

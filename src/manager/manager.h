@@ -22,6 +22,8 @@ struct manager_options {
 // in between cannot leave their files behind.
 void manager_hold_signals(bool reloads);
 
+bool manager_is_private(void);
+
 // Whether it is refusing new clients, and will exit after the last.
 bool manager_is_draining(void);
 

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "manager/gpus.h"
 
 // Start-ups take turns in the kernel driver. So workers warm up one at a time, and only once the
 // latest client has had time for its own start, unless clients keep coming.
@@ -146,9 +147,13 @@ void warm_serve(const struct watch *watch)
     postponed_since = 0;
     starting_is_taken = false;
     struct tenant *owner = next_owner();
-    if (!owner)
+    if (!owner) {
         retry_at = NEVER;
-    else if (!worker_start(SERVICE_CUDA, true, owner, &starting, problem, sizeof problem))
+        return;
+    }
+    char devices[DEVICE_LIST_BYTES];
+    gpus_choose(owner->allowance.devices, devices);
+    if (!worker_start(SERVICE_CUDA, true, owner, devices, &starting, problem, sizeof problem))
         note_failure(problem);
 }
 
@@ -161,11 +166,18 @@ static void postpone_refill(void)
         quiet_at = now + QUIET_NS;
 }
 
+static bool suits(const struct idle_worker *worker, const struct tenant *tenant,
+                  const char *devices)
+{
+    return worker->tenant == tenant &&
+           (!devices || worker->devices_hash == hash_bytes(0, devices, strlen(devices)));
+}
+
 static bool take(int socket, const struct hello *hello, const struct origin *origin,
-                 const struct tenant *tenant)
+                 const struct tenant *tenant, const char *devices)
 {
     for (unsigned i = ready_count; i--;) {
-        if (ready[i].tenant != tenant)
+        if (!suits(&ready[i], tenant, devices))
             continue;
         bool assigned = worker_assign(ready[i], socket, hello, origin);
         forget_ready(i);
@@ -175,17 +187,17 @@ static bool take(int socket, const struct hello *hello, const struct origin *ori
     // One that is part of the way there beats a new one, which would queue behind it. It keeps its
     // channel until it has sent its byte.
     if (starting.channel < 0 || starting_is_taken || !last_start_worked ||
-        starting.tenant != tenant)
+        !suits(&starting, tenant, devices))
         return false;
     starting_is_taken = worker_assign(starting, socket, hello, origin);
     return starting_is_taken;
 }
 
 bool warm_assign(int socket, const struct hello *hello, const struct origin *origin,
-                 struct tenant *tenant)
+                 struct tenant *tenant, const char *devices)
 {
     bool could_use_one = hello_is_default(hello) && may_have_warm(tenant);
-    bool taken = could_use_one && take(socket, hello, origin, tenant);
+    bool taken = could_use_one && take(socket, hello, origin, tenant, devices);
     if (taken)
         back_off = 0;
     if (could_use_one) {

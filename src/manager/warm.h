@@ -13,6 +13,6 @@ void warm_watch(struct watch *watch);
 void warm_serve(const struct watch *watch);
 
 // Call for every CUDA client, since even one that gets a cold worker delays the refill.
-// Returns whether a warm worker took the client.
+// Returns whether a warm worker took the client. It must have `devices`, unless that is null.
 bool warm_assign(int socket, const struct hello *hello, const struct origin *origin,
-                 struct tenant *tenant);
+                 struct tenant *tenant, const char *devices);

@@ -107,7 +107,7 @@ static struct worker *start(const char *const *arguments, const struct bequest *
     return slot;
 }
 
-bool worker_start(enum service service, bool warm, struct tenant *tenant,
+bool worker_start(enum service service, bool warm, struct tenant *tenant, const char *devices,
                   struct idle_worker *worker, char *problem, size_t capacity)
 {
     const char *for_upstream[] = {gateway_program, "near", libraries.upstream.text, NULL};
@@ -123,7 +123,7 @@ bool worker_start(enum service service, bool warm, struct tenant *tenant,
                  strerror(errno), remedy_for(errno));
         return false;
     }
-    memcpy(client->devices, tenant->allowance.devices, sizeof client->devices);
+    snprintf(client->devices, sizeof client->devices, "%s", devices);
     bequest.devices = client->devices;
     struct worker *slot = *libraries.upstream.text
                               ? start(for_upstream, &nothing, worker, problem, capacity)
@@ -137,6 +137,7 @@ bool worker_start(enum service service, bool warm, struct tenant *tenant,
     slot->client = client;
     client->worker = worker->pid;
     worker->tenant = tenant;
+    worker->devices_hash = hash_bytes(0, devices, strlen(devices));
     return true;
 }
 
@@ -227,7 +228,8 @@ bool worker_assign(struct idle_worker worker, int socket, const struct hello *he
     struct worker *slot = slot_of(worker.pid);
     if (!slot || !slot->client || slot->assigned)
         return false;
-    client_begin(slot->client, origin, hello_memory_limit(hello));
+    client_begin(slot->client, origin, hello_number(hello, SETTING_MEMORY));
+    slot->client->job = hello_number(hello, SETTING_JOB);
     note_client(slot);
     if (!socket_send(worker.channel, hello, sizeof *hello, socket))
         return false;

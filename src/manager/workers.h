@@ -20,6 +20,7 @@ struct idle_worker {
     pid_t pid;
     int channel;
     struct tenant *tenant; // the only one that it may serve
+    uint64_t devices_hash;
 };
 
 // Logs any failure.
@@ -29,7 +30,7 @@ bool workers_open(const struct backend *backend);
 void workers_close(void);
 
 // On failure, `problem` gets the cause and the remedy.
-bool worker_start(enum service service, bool warm, struct tenant *tenant,
+bool worker_start(enum service service, bool warm, struct tenant *tenant, const char *devices,
                   struct idle_worker *worker, char *problem, size_t capacity);
 
 bool gateway_start(struct idle_worker *gateway, char *problem, size_t capacity); // a far one

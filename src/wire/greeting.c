@@ -20,7 +20,7 @@
 #include "wire/shared_file.h"
 #include "wire/socket.h"
 
-#define MEMORY_PREFIX "CULVERT_MEMORY=" // in a hello, before a number of bytes
+#define REQUEST_BYTES 80 // of the numbers that a client adds to the variables in its hello
 #define WELCOME_TIMEOUT_S 30
 #define LABEL_OFFSET (HELLO_ENVIRONMENT_BYTES - sizeof(struct hello_label) - 8)
 
@@ -96,13 +96,18 @@ bool hello_is_default(const struct hello *hello)
     return hello->service == SERVICE_CUDA && hello->window == 0 && hello->own_span_count == 0;
 }
 
-uint64_t hello_memory_limit(const struct hello *hello)
+const char *hello_variable(const struct hello *hello, const char *name)
 {
-    uint64_t bytes = 0;
     for (const char *at = hello->environment; *at; at += strlen(at) + 1)
-        if (strncmp(at, MEMORY_PREFIX, strlen(MEMORY_PREFIX)) == 0)
-            bytes = strtoull(at + strlen(MEMORY_PREFIX), NULL, 10);
-    return bytes;
+        if (strncmp(at, name, strlen(name)) == 0 && at[strlen(name)] == '=')
+            return at + strlen(name) + 1;
+    return NULL;
+}
+
+uint64_t hello_number(const struct hello *hello, enum setting setting)
+{
+    const char *value = hello_variable(hello, settings[setting].name);
+    return value ? strtoull(value, NULL, 10) : 0;
 }
 
 bool memory_limit_parse(const char *text, uint64_t *bytes)
@@ -110,21 +115,33 @@ bool memory_limit_parse(const char *text, uint64_t *bytes)
     return size_parse(text, bytes) && *bytes >= MIB;
 }
 
-// Returns where the limit went, for the caller to clear again; NULL on failure.
-static char *add_memory_limit(struct hello *hello, struct problem *cause)
+// The processes of one job must number the GPUs alike.
+static uint64_t own_job(void)
+{
+    const char *names[] = {settings[SETTING_JOB].name, "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const char *value = getenv(names[i]);
+        if (value && *value)
+            return hash_bytes(i, value, strlen(value)) | 1;
+    }
+    return hash_word(0, (uint64_t)getpgrp()) | 1;
+}
+
+// Returns where they went, for the caller to clear again; NULL on failure.
+static char *add_requests(struct hello *hello, struct problem *cause)
 {
     char text[64];
-    uint64_t bytes;
+    uint64_t bytes = 0;
     char *end = hello->environment;
     while (*end)
         end += strlen(end) + 1;
-    if (!setting_text(SETTING_MEMORY, text, sizeof text))
-        return end;
-    if (!memory_limit_parse(text, &bytes))
+    if (setting_text(SETTING_MEMORY, text, sizeof text) && !memory_limit_parse(text, &bytes))
         problem_set(cause, "CULVERT_MEMORY=%s is " MEMORY_LIMIT_FLAW, text);
-    else if (hello->environment + sizeof hello->environment - end < (ptrdiff_t)sizeof text)
-        problem_set(cause, "the CUDA variables leave no room for CULVERT_MEMORY; shorten them");
-    else if (snprintf(end, sizeof text, MEMORY_PREFIX "%" PRIu64, bytes) > 0)
+    else if (hello->environment + sizeof hello->environment - end < REQUEST_BYTES)
+        problem_set(cause, "the CUDA variables leave no room in the greeting; shorten them");
+    else if (snprintf(end, REQUEST_BYTES, "%s=%" PRIu64 "%c%s=%" PRIu64,
+                      settings[SETTING_MEMORY].name, bytes, '\0', settings[SETTING_JOB].name,
+                      own_job()) > 0)
         return end;
     return NULL;
 }
@@ -258,10 +275,10 @@ int greeting_connect_to(const char *server, struct hello *hello, int *attached, 
         return -1;
     }
     const char *flaw = address_parse(text, TO_CONNECT, &address);
-    char *added = flaw ? NULL : add_memory_limit(hello, &cause);
+    char *added = flaw ? NULL : add_requests(hello, &cause);
     int socket = added ? greet(&address, hello, attached, &cause) : -1;
     if (added)
-        memset(added, 0, strlen(added));
+        memset(added, 0, REQUEST_BYTES);
     if (socket < 0)
         snprintf(problem, capacity, "cannot use the server at %s: %s", without_secret(text),
                  flaw ? flaw : cause.text);

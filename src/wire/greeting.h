@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/numbers.h"
+#include "base/settings.h"
 #include "wire/inquiry.h"
 
 #define PROTOCOL_MAGIC 0x76756c63U
@@ -84,8 +85,11 @@ bool variable_is_forwarded(const char *assignment);
 // Whether a worker started before this hello was known can serve it.
 bool hello_is_default(const struct hello *hello);
 
-// The most GPU memory that the client asks to hold; zero is no limit.
-uint64_t hello_memory_limit(const struct hello *hello);
+// The value of one of the client's variables, or NULL.
+const char *hello_variable(const struct hello *hello, const char *name);
+
+// Zero if it is absent. SETTING_MEMORY is in bytes, and SETTING_JOB is a hash.
+uint64_t hello_number(const struct hello *hello, enum setting setting);
 
 bool memory_limit_parse(const char *text, uint64_t *bytes);
 #define MEMORY_LIMIT_FLAW "no size of at least 1 MiB; write one such as 8GiB or 512m"
