@@ -57,8 +57,10 @@ static void read_figure(struct client *client)
     struct ledger_slot *slot = &client->tenant->ledger->slots[client->ledger_slot];
     uint64_t measured = gpus_held(client->worker);
     bool is_suspended = client->account->suspension.state;
-    client->quota.held = is_suspended ? larger(client->quota.held, measured) : measured;
     uint64_t claimed = slot->gpu;
+    if (is_suspended && !client->quota.held) // since before it had a limit
+        client->quota.held = larger(claimed, client->account->suspension.saved_bytes);
+    client->quota.held = is_suspended ? larger(client->quota.held, measured) : measured;
     if (!is_suspended && slot->changed < judged && gpus_lists(client->worker))
         atomic_compare_exchange_strong(&slot->gpu, &claimed, measured);
 }

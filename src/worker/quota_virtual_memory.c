@@ -7,17 +7,17 @@
 struct physical {
     CUmemGenericAllocationHandle handle;
     uint64_t size;
-    unsigned references; // its handle's, and one for each mapping
+    unsigned unreleased; // by cuMemCreate and cuMemRetainAllocationHandle
+    unsigned references; // those, and one for each mapping
 };
 
 struct mapping {
     struct span span;
     struct physical *memory;
+    struct mapping *next; // while it is being unmapped
 };
 
-// Held across the driver's calls too, which may give out a handle or an address again at once.
-// None of them waits for a stream.
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+// Records are looked up before a call, since the driver may reuse a handle or an address at once.
 static struct handle_map physicals;
 static struct range_index mappings;
 
@@ -36,10 +36,19 @@ static CUresult release(CUmemGenericAllocationHandle handle)
 {
     struct change change;
     change_begin(&change, 0);
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&quota_lock);
+    struct physical *memory = handle ? handle_map_get(&physicals, handle) : NULL;
+    if (memory && memory->unreleased)
+        memory->unreleased--;
+    else
+        memory = NULL;
+    pthread_mutex_unlock(&quota_lock);
     CUresult result = below->cuMemRelease(handle);
-    int64_t growth = result || !handle ? 0 : drop_reference(handle_map_get(&physicals, handle));
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_lock(&quota_lock);
+    if (result && memory)
+        memory->unreleased++;
+    int64_t growth = result ? 0 : drop_reference(memory);
+    pthread_mutex_unlock(&quota_lock);
     change_end(&change, growth);
     return result;
 }
@@ -59,10 +68,10 @@ static CUresult create(CUmemGenericAllocationHandle *handle, size_t size,
         return result;
     }
     result = below->cuMemCreate(handle, size, wanted, flags);
-    *memory = (struct physical){result ? 0 : *handle, size, 1};
-    pthread_mutex_lock(&lock);
+    *memory = (struct physical){result ? 0 : *handle, size, 1, 1};
+    pthread_mutex_lock(&quota_lock);
     bool kept = memory->handle && handle_map_put(&physicals, memory->handle, memory);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&quota_lock);
     if (!kept)
         free(memory);
     if ((change_end(&change, kept ? (int64_t)size : 0) && kept) || result || !*handle)
@@ -71,49 +80,76 @@ static CUresult create(CUmemGenericAllocationHandle *handle, size_t size,
     return quota_refuse(size);
 }
 
+// If the index cannot hold it, its memory stays charged.
+static void list(struct mapping *mapping)
+{
+    if (!range_index_add(&mappings, &mapping->span))
+        free(mapping);
+}
+
 static CUresult map(CUdeviceptr start, size_t size, size_t offset,
                     CUmemGenericAllocationHandle handle, unsigned long long flags)
 {
     struct mapping *mapping = malloc(sizeof *mapping);
     if (!mapping)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&quota_lock);
+    struct physical *memory = handle ? handle_map_get(&physicals, handle) : NULL;
+    if (memory)
+        memory->references++;
+    pthread_mutex_unlock(&quota_lock);
     CUresult result = below->cuMemMap(start, size, offset, handle, flags);
-    *mapping = (struct mapping){{start, size},
-                                result || !handle ? NULL : handle_map_get(&physicals, handle)};
-    if (mapping->memory)
-        mapping->memory->references++;
-    if (!mapping->memory || !range_index_add(&mappings, &mapping->span))
+    *mapping = (struct mapping){{start, size}, memory, NULL};
+    pthread_mutex_lock(&quota_lock);
+    int64_t growth = result ? drop_reference(memory) : 0;
+    if (memory && !result)
+        list(mapping);
+    else
         free(mapping);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&quota_lock);
+    quota_adjust(growth);
     return result;
 }
 
 static CUresult unmap(CUdeviceptr start, size_t size)
 {
     struct change change;
+    struct mapping *taken = NULL;
     int64_t growth = 0;
     change_begin(&change, 0);
-    pthread_mutex_lock(&lock);
-    CUresult result = below->cuMemUnmap(start, size);
-    for (struct span *at; !result && (at = range_index_first(&mappings, start, start + size));) {
+    pthread_mutex_lock(&quota_lock);
+    for (struct span *at; (at = range_index_first(&mappings, start, start + size));) {
         range_index_remove(&mappings, at);
-        growth += drop_reference(((struct mapping *)at)->memory);
-        free(at);
+        ((struct mapping *)at)->next = taken;
+        taken = (struct mapping *)at;
     }
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&quota_lock);
+    CUresult result = below->cuMemUnmap(start, size);
+    pthread_mutex_lock(&quota_lock);
+    for (struct mapping *mapping; (mapping = taken);) {
+        taken = mapping->next;
+        if (result) {
+            list(mapping);
+        } else {
+            growth += drop_reference(mapping->memory);
+            free(mapping);
+        }
+    }
+    pthread_mutex_unlock(&quota_lock);
     change_end(&change, growth);
     return result;
 }
 
 static CUresult retain(CUmemGenericAllocationHandle *handle, void *address)
 {
-    pthread_mutex_lock(&lock);
     CUresult result = below->cuMemRetainAllocationHandle(handle, address);
+    pthread_mutex_lock(&quota_lock);
     struct mapping *mapping = (struct mapping *)range_index_find(&mappings, (uintptr_t)address);
-    if (!result && mapping)
+    if (!result && mapping) {
+        mapping->memory->unreleased++;
         mapping->memory->references++;
-    pthread_mutex_unlock(&lock);
+    }
+    pthread_mutex_unlock(&quota_lock);
     return result;
 }
 
