@@ -132,7 +132,7 @@ class Server:
         self.address = f"unix:{self.socket}"
         self._log = folder / "server.log"
         self._clients: list[subprocess.Popen[str]] = []
-        driver = [] if "--driver" in options else ["--sim"]
+        driver = [] if {"--driver", "--upstream"} & set(options) else ["--sim"]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 [build.culvert, "serve", *driver, "--listen", self.address, *options],

@@ -15,13 +15,15 @@ import sys
 import termios
 import threading
 from http.client import HTTPConnection
+from pathlib import Path
 
 import pytest
-from access import await_log, network_address, new_token
 from harness import PATIENCE, ROOT, finish, wait_until
 
-MAGIC, CONTROL = 0x76756C63, 3
-LIST, ROOM = 1, 2
+from access import await_log, network_address, new_token
+
+MAGIC, CUDA, CONTROL = 0x76756C63, 1, 3
+LIST, ROOM, KILL, SUSPEND = 1, 2, 3, 4
 MIB, GIB = 1 << 20, 1 << 30
 
 # Takes its name from its argument, holds 64 MiB on the GPU, and evaluates each line of its input.
@@ -104,14 +106,30 @@ def start_shared(build, start_server, short_path):
     return start
 
 
-def inquire(address, verb, client=0, version=1, flags=0):
-    """Sends an inquiry, and returns the connection and the welcome's refusal."""
-    connection = socket.socket(socket.AF_UNIX)
+def greet(address, service, inquiry=(0, 0, 0, 0), user=None):
+    """Sends a hello, and returns the connection and the welcome's refusal."""
+    connection, own_user = socket.socket(socket.AF_UNIX), os.geteuid()
     connection.settimeout(PATIENCE)
-    connection.connect(address.removeprefix("unix:"))
-    fields = (MAGIC, 1, CONTROL, 0, 0, version, verb, flags, client)
-    connection.sendall(struct.pack("<4IQ4I496x8192x", *fields))
+    os.seteuid(user or own_user)
+    try:
+        connection.connect(address.removeprefix("unix:"))
+    finally:
+        os.seteuid(own_user)
+    connection.sendall(struct.pack("<4IQ4I496x8192x", MAGIC, 1, service, 0, 0, *inquiry))
     return connection, connection.recv(512)[8:].rstrip(b"\0").decode()
+
+
+def inquire(address, verb, client=0, version=1, flags=0):
+    return greet(address, CONTROL, (version, verb, flags, client))
+
+
+def ask_as(user, address, verb, client=0):
+    """The answer's refusal, and the IDs of its clients."""
+    connection, _ = greet(address, CONTROL, (1, verb, 0, client), user)
+    with connection, connection.makefile("rb") as stream:
+        gpus, tenants, refusal = struct.unpack("<8x2I24x472s", stream.read(512))
+        rows = stream.read()[gpus * 216 + tenants * 120 :]
+    return refusal.rstrip(b"\0").decode(), [row[0] for row in struct.iter_unpack("<I380x", rows)]
 
 
 def room_at(address):
@@ -218,23 +236,42 @@ def test_commands_work_with_a_token(build, start_server, short_path, scheme):
     assert "malformed" not in server.log()
 
 
-def test_tenants_of_a_relay_stay_apart(build, start_server, start_shared):
-    upstream = start_server()  # to which the relay is the operator
-    relay, alice, bob = start_shared("--upstream", upstream.address)
-    hers, his = start_client(relay, alice.address), start_client(relay, bob.address)
-    direct = start_client(upstream)
-    assert (alice.pids(), bob.pids()) == ({hers.pid}, {his.pid})
-    assert Asker(build, relay.address).pids() == {hers.pid, his.pid, direct.pid}
-    row = bob.row(his)
-    assert row["command"] == "trainer"
-    assert "no client has the ID" in alice.complaint("kill", row["id"])
-    bob.do("kill", row["id"])
-    assert (evaluate(hers, ALLOCATE), evaluate(his, ALLOCATE) != 0) == (0, True)
-    assert room_at(alice.address)[0] is False
+@pytest.mark.concurrent
+def test_commands_pass_through_a_relay(build, start_server, short_path):
+    state = short_path / "state"
+    token = new_token(build, state)
+    upstream = start_server("--state", state, "--listen", "tls://127.0.0.1:0")
+    relay = start_server("--upstream", network_address(upstream), env={"CULVERT_TOKEN": token})
+    asker, client = Asker(build, relay.address), start_client(relay)
+    start_client(upstream)
+    assert asker.pids() == {client.pid}
+    row = asker.row(client)
+    assert (row["tenant"], row["command"]) == ("alice", "trainer")
+    assert room_at(relay.address)[::2] == (False, 1)
     relay.process.terminate()
     await_log(relay, "draining")
-    assert room_at(alice.address)[0] is True
-    assert alice.pids() == {hers.pid}
+    assert room_at(relay.address)[0] is True
+    asker.do("suspend", row["id"])
+    assert asker.row(client)["state"] == "suspended"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as other users")
+def test_users_of_a_relay_stay_apart(start_server, short_path):
+    upstream = start_server()  # to which the relay is the operator
+    relay = start_server("--upstream", upstream.address)
+    for path in (short_path, relay.socket.parent):
+        path.chmod(0o711)
+    relay.socket.chmod(0o666)
+    alice, bob = 61001, 61002
+    start_client(upstream)
+    with greet(relay.address, CUDA, user=alice)[0], greet(relay.address, CUDA, user=bob)[0]:
+        (hers,), (his,) = (ask_as(user, relay.address, LIST)[1] for user in (alice, bob))
+        everyone = set(ask_as(None, relay.address, LIST)[1])
+        assert len(everyone - {hers, his}) == 1
+        for other in everyone - {hers}:
+            assert "no client has the ID" in ask_as(alice, relay.address, KILL, other)[0]
+        assert ask_as(bob, relay.address, KILL, his) == ("", [])
+        assert set(ask_as(None, relay.address, LIST)[1]) == everyone - {his}
 
 
 def test_room_is_within_the_quota_and_the_gpu(start_shared):
@@ -304,25 +341,43 @@ def test_other_versions_and_verbs_are_refused(server):
         assert message in refusal
 
 
-def test_waiting_askers_displace_only_their_own(start_shared):
-    server, alice, bob = start_shared()
-    hers, his = start_client(server, alice.address), start_client(server, bob.address)
-    workers = [alice.row(hers)["id"], bob.row(his)["id"]]
-    descriptors = f"/proc/{server.process.pid}/fd"
-    before = len(os.listdir(descriptors))
-    for worker in workers:
-        os.kill(worker, signal.SIGSTOP)
-    waiting, _ = inquire(bob.address, 4, workers[1])
-    crowd = [inquire(alice.address, 4, workers[0])[0] for _ in range(140)]
-    assert b"too many commands" in crowd[0].recv(512)
-    assert bob.pids() == {his.pid}
-    for connection in crowd:
-        connection.close()
-    wait_until(lambda: len(os.listdir(descriptors)) <= before + 1, "those that left are forgotten")
-    for worker in workers:
-        os.kill(worker, signal.SIGCONT)
+def test_an_asker_that_waits_holds_up_nobody_and_may_leave(server, operator):
+    client = start_client(server)
+    worker = operator.row(client)["id"]
+
+    def sockets():
+        table = Path("/proc/net/unix").read_text()
+        return table.count(f" {server.socket}\n")
+
+    before = sockets()
+    os.kill(worker, signal.SIGSTOP)
+    wait_until(lambda: ") T " in Path(f"/proc/{worker}/stat").read_text(), "it has stopped")
+    leaving, _ = inquire(server.address, SUSPEND, worker)
+    assert operator.pids() == {client.pid}
+    assert not select.select([leaving], [], [], 0)[0]
+    leaving.close()
+    wait_until(lambda: sockets() <= before, "the one that left is forgotten")
+    waiting, _ = inquire(server.address, SUSPEND, worker)
+    operator.do("kill", worker)
     with waiting:
-        assert waiting.recv(512) == struct.pack("<I508x", 1)
+        assert b"has ended meanwhile" in waiting.recv(512)
+
+
+def test_a_new_manager_lists_the_clients_of_the_last(build, server, operator):
+    client = start_client(server, name=b"two\nlines")
+    before = operator.row(client)
+    server.process.kill()
+    server.process.wait()
+    successor = build.start(build.culvert, "serve", "--sim", "--listen", server.address)
+    try:
+        assert successor.stdout.readline().startswith("listening on")
+        after = operator.row(client)
+        assert all(after[key] == before[key] for key in ("id", "command", "tenant", "memory"))
+        operator.do("kill", after["id"])
+        assert evaluate(client, ALLOCATE) != 0
+    finally:
+        successor.send_signal(signal.SIGINT)
+        finish(successor)
 
 
 def test_any_answer_is_printed_safely_or_refused(build, short_path):

@@ -16,7 +16,7 @@ bool viewer_sees(const struct viewer *viewer, const struct client *client);
 // The caller frees it. NULL if memory is short.
 struct answer *view_compose(const struct viewer *viewer, bool with_rows);
 
-// Whether the survey of the GPUs will do for a question that came at `asked`: it is no older, or NVML
-// has taken too long. Until then the loop turns again by view_due.
+// Whether the survey of the GPUs will do for a question that came at `asked`: it is no older, or
+// NVML has taken too long. Until then the loop turns again by view_due.
 bool view_is_ready(int64_t asked);
 int64_t view_due(int64_t asked);
