@@ -61,7 +61,7 @@ struct suspension_view suspension_view(const struct client *client)
     const struct account_suspension *shared = &client->account->suspension;
     struct suspension_view view = {
         .held = shared->held, .idle_ns = idle_time(client), .saved_bytes = shared->saved_bytes};
-    switch (shared->state) {
+    switch (atomic_load(&shared->state)) {
     case STATE_SUSPENDING:
         view.activity = ACTIVITY_SUSPENDING;
         break;
