@@ -188,9 +188,10 @@ def test_a_resume_waits_for_room_and_says_so(server):
     client.do("launch 2")
     client.tell("verify")
     client.await_state("waiting for room")
+    assert "until the GPU has room" in client.process.stderr.readline()
     neighbour.do("free")
     client.expect()
-    assert client.end().count("until the GPU ha") == 1
+    assert client.end() == ""
 
 
 def test_an_idle_client_makes_room(server):

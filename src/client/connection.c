@@ -150,6 +150,8 @@ CUresult connection_start(void)
 
 bool connection_worker_is_gone(void)
 {
+    if (connection.status->has_output & OUTPUT_WAITS_FOR_ROOM)
+        log_once(LOG_WARN, "this program was suspended, and waits until the GPU has room for it");
     return (connection.status->heartbeat & FUTEX_OWNER_DIED) || socket_peer_is_gone(server);
 }
 

@@ -16,6 +16,9 @@ enum control_kind {
     CONTROL_SLOW_FILES = 4, // from a gateway, with no file: files may come long after their calls
 };
 
+// A bit of `has_output`, which gateways pass on and older clients take for text.
+#define OUTPUT_WAITS_FOR_ROOM 2U
+
 #define ERROR_TEXT_LIMIT 256
 
 struct error_text {

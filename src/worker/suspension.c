@@ -1,7 +1,6 @@
 #include "worker/suspension.h"
 
 #include <dlfcn.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -9,6 +8,7 @@
 #include "base/thread.h"
 #include "confine/confine.h"
 #include "wire/own_account.h"
+#include "worker/status.h"
 #include "worker/suspension_gate.h"
 #include "worker/suspension_releases.h"
 #include "worker/suspension_room.h"
@@ -36,7 +36,6 @@ static uint32_t ticket; // of the latest order
 static bool suspended;
 static bool told_to_resume;
 static int64_t stay_until;
-static int64_t waiting_since; // for room; zero if it is not
 
 struct attempt {
     int64_t deadline;
@@ -209,14 +208,7 @@ static void obey(enum suspension_order order, const char *driver_path)
 static void wait_for_room(void)
 {
     shared->state = STATE_WAITING_FOR_ROOM;
-    if (waiting_since)
-        return;
-    waiting_since = clock_ns();
-    // This stream leads to the client's.
-    fprintf(
-        stderr,
-        "culvert: this program was suspended, and had to wait until the GPU had %llu MiB free\n",
-        (unsigned long long)(shared->needed_bytes / MIB));
+    status->has_output |= OUTPUT_WAITS_FOR_ROOM;
 }
 
 static void resume(void)
@@ -230,7 +222,7 @@ static void resume(void)
     unlock();
     releases_catch_up();
     suspended = false;
-    waiting_since = 0;
+    status->has_output &= ~OUTPUT_WAITS_FOR_ROOM;
     shared->saved_bytes = 0;
     shared->last_call = clock_ns();
     shared->state = STATE_RUNNING;
