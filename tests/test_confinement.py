@@ -34,7 +34,7 @@ needs_root = pytest.mark.skipif(not IS_ROOT, reason="needs root")
 
 
 class Site:
-    """A server with two tenants and the probe, installed in a folder that only its user can read."""
+    """A server with two tenants and the probe, in a folder that only its user can read."""
 
     def __init__(self, build, folder, cleanup, *options, as_root, missing=None, log=None):
         self.folder, self.build = folder, build
@@ -242,13 +242,10 @@ def test_a_worker_has_no_privileges_and_no_secrets(open_site, as_root):
 
 def test_a_warm_worker_is_confined_before_it_starts_the_driver(open_site):
     site = open_site("--warm", "1")
-    finish(site.start("alice"))
-
-    def is_warm_and_confined():
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            return [status_of(pid)["Seccomp"] for pid in site.server.workers()] == [["2"]]
-
-    wait_until(is_warm_and_confined, "the only worker is a confined one")
+    assert site.allowed("alice", "fork") == []
+    report = site.folder / "report"
+    wait_until(lambda: len(report.read_text().split()) > 1, "a warm worker has run the plan")
+    assert set(report.read_text().split()) == {str(errno.EPERM)}
 
 
 def test_a_denied_call_fails_and_is_named_once(open_site):

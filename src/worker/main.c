@@ -116,6 +116,7 @@ int main(int argc, char **argv)
     struct problem problem;
     if (!confine(&own_account->terms, argv[2], quota_locate_nvml(argv[2]), &problem))
         snprintf(refusal, sizeof refusal, "%s", problem.text);
+    quota_locate_nvml(confine_way_to(argv[2])); // a reload may bring a quota later
     int status_file = warm ? prepare_warm(argv[2]) : -1;
 
     static struct hello hello;
