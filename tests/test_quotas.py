@@ -151,12 +151,14 @@ def test_pinned_quota_covers_managed_and_registered_memory(serve):
     assert first("free") == second("manage 4") == second("register 3") == OK
     assert first("pin 2") == OUT_OF_MEMORY
     assert second("reset") == first("pin 8") == OK
-    assert "pinned memory quota of 8 MiB" in second.complaints()[0]
+    (line,) = second.complaints()
+    assert "pinned memory quota of 8 MiB" in line
 
 
 def test_pageable_copies_work_without_room_for_staging(serve):
     client = Client(serve("pinned = 1m"))
     assert client("allocate 4") == client("round_trip 4") == client("pin 1") == OK
+    assert client.complaints() == []
 
 
 def test_limit_from_a_reload_sees_what_is_held(serve):

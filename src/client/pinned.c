@@ -20,6 +20,7 @@
 #define SMALLEST_SLAB (256 * KIB)
 #define BLOCKS_IN_LARGEST_SLAB 4
 #define PLACEMENT_TRIES 8
+#define COSTLY_TO_FILL (128 * MIB)
 #define CLASH_STEP (64 * MIB)
 
 // Either one large allocation, or a slab of equal blocks that lasts as long as its context.
@@ -63,9 +64,16 @@ static void unmap_on_both_sides(struct span span)
     munmap((void *)span.start, span.size);
 }
 
+// An older server has no quotas, and does not know the call.
+static bool quota_forbids(size_t size, bool is_optional)
+{
+    return remote_cvMayPin(size, is_optional) == CUDA_ERROR_OUT_OF_MEMORY;
+}
+
 static CUresult pin_pages(struct span *span)
 {
-    if (!pinned_memory_has_room(span->size))
+    if ((span->size >= COSTLY_TO_FILL && quota_forbids(span->size, false)) ||
+        !pinned_memory_has_room(span->size))
         return CUDA_ERROR_OUT_OF_MEMORY;
     int file = shared_file_create("culvert-pinned", span->size);
     if (file < 0) {
@@ -81,7 +89,8 @@ static CUresult pin_pages(struct span *span)
         remote_cuMemHostRegister_v2((void *)span->start, span->size,
                                     CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
     if (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_OPERATING_SYSTEM) {
-        explain_pinning_failure(span->size);
+        if (!quota_forbids(span->size, false))
+            explain_pinning_failure(span->size);
         result = CUDA_ERROR_OUT_OF_MEMORY;
     }
     if (result)
@@ -201,6 +210,8 @@ CUresult pinned_allocate(void **start, size_t size, enum memory_kind kind, unsig
 // The program did not ask for it, so it must not spoil a capture.
 CUresult pinned_allocate_internal(void **start, size_t size)
 {
+    if (quota_forbids(size, true))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     uint8_t capture_mode = this_thread.capture_mode;
     this_thread.capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     CUresult result = allocate(

@@ -15,6 +15,10 @@ CUresult cvRenewLane(void);
 // Takes text that the driver printed, for descriptor 1 or 2. A size of zero ends it.
 CUresult cvTakeOutput(int *descriptor, char *text, size_t capacity, size_t *size);
 
+// Out of memory if the pinned quota forbids it. The user is told, unless the program can do
+// without.
+CUresult cvMayPin(uint64_t size, int is_optional);
+
 // The primary context's handle, without starting it.
 CUresult cvPrimaryContext(CUcontext *context, CUdevice device);
 CUresult cvDescribeContext(CUcontext context, CUdevice *device, unsigned *flags);

@@ -222,6 +222,17 @@ CUresult pinned_charge(uint64_t bytes)
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
+CUresult worker_cvMayPin(uint64_t size, int is_optional)
+{
+    if (is_optional) // most of the quota is left to the program
+        return pinned_fits(times(size, 4), own_ledger->pinned_limit) ? CUDA_SUCCESS
+                                                                     : CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result = pinned_charge(size);
+    if (!result)
+        pinned_refund(size);
+    return result;
+}
+
 void pinned_refund(uint64_t bytes)
 {
     slot->pinned -= bytes;
