@@ -35,3 +35,5 @@ foreach(part gen src/base src/wire src/confine src/mirror src/tables src/client 
     add_subdirectory(${part})
   endif()
 endforeach()
+
+include(cmake/Install.cmake)

@@ -1,10 +1,12 @@
 # Each goal first gets what the machine lacks. docs/development.md has the details.
 BUILD ?= build
+PREFIX ?= /usr/local
+COMPONENTS ?= client server mem
 PYTEST_ARGS ?=
 FUZZ_SECONDS ?= 60
 FUZZERS ?= config handshake image link parcels request
 
-.PHONY: all demo test lint fuzzers fuzz clean
+.PHONY: all demo install uninstall test test-deployment lint fuzzers fuzz clean
 .NOTPARALLEL:
 
 # $(call build,FOLDER,SANITIZERS,TARGETS)
@@ -21,6 +23,9 @@ demo:
 	@scripts/get-dependencies demo
 	$(call build,$(BUILD),,all examples)
 	@examples/demo $(BUILD)
+
+install uninstall: all
+	@packaging/install $@ $(BUILD) "$(PREFIX)" $(COMPONENTS)
 
 lint:
 	@scripts/get-dependencies lint
@@ -44,6 +49,11 @@ test: fuzzers
 	$(call build,$(BUILD)-asan,address$(comma)undefined,all test-programs)
 	$(call build,$(BUILD)-tsan,thread,all test-programs)
 	@CULVERT_BUILD=$(BUILD):$(BUILD)-asan:$(BUILD)-tsan .deps/venv/bin/pytest -q -n auto $(PYTEST_ARGS)
+
+test-deployment:
+	@scripts/get-dependencies test
+	$(call build,$(BUILD),,all test-programs)
+	@CULVERT_BUILD=$(BUILD) .deps/venv/bin/pytest -rs tests/deployment $(PYTEST_ARGS)
 
 clean:
 	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz

@@ -29,15 +29,27 @@ bool install_path(const char *relative, char path[PATH_MAX])
     return true;
 }
 
+static bool is_for_server(const char *relative)
+{
+    return strcmp(relative, CUDA_WORKER) == 0 || strcmp(relative, NVML_WORKER) == 0 ||
+           strncmp(relative, SIM_FOLDER, strlen(SIM_FOLDER)) == 0;
+}
+
+static const char *remedy_for(const char *relative)
+{
+    if (is_for_server(relative))
+        return "install culvert's server (the package culvert-server, or `make install`), and keep "
+               "bin, lib and libexec side by side";
+    return "build or install culvert again, and keep bin, lib and libexec side by side";
+}
+
 bool install_find(const char *relative, char path[PATH_MAX])
 {
     if (!install_path(relative, path))
         return false;
     if (access(path, F_OK) == 0)
         return true;
-    log_error("cannot use %s: %s; build or install culvert again, and keep bin, lib and libexec "
-              "side by side",
-              path, strerror(errno));
+    log_error("cannot use %s: %s; %s", path, strerror(errno), remedy_for(relative));
     return false;
 }
 
