@@ -127,8 +127,9 @@ def test_program_finds_the_libraries(build):
 
 
 def test_nested_run_changes_nothing(build):
-    once = environment_under(build, *NO_SERVER)
-    twice = environment_under(build, *NO_SERVER, "--", build.culvert, "run")
+    job = {"CULVERT_JOB": "named"}
+    once = environment_under(build, *NO_SERVER, env=job)
+    twice = environment_under(build, *NO_SERVER, "--", build.culvert, "run", env=job)
     assert once == twice
 
 

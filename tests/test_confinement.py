@@ -100,7 +100,7 @@ class Site:
         (self.folder / "report").write_text("")
         client = self.start(tenant)
         assert client.stdout.readline() == "0\n", finish(client).stderr + self.server.log()
-        report = (self.folder / "report").read_text().split()
+        report = (self.folder / "report").read_text().split()[: len(plan)]  # warm workers add more
         return client, dict(zip(plan, map(int, report), strict=True))
 
     def allowed(self, tenant, *plan):

@@ -27,7 +27,9 @@ def round_trips(build, server, *scene):
 @pytest.mark.parametrize("scene", ["devices", "odd_device_questions"])
 def test_device_facts_equal_those_of_single_calls(build, server, scene):
     command = build.program("round-trips"), scene
-    assert answers(server.run(*command)) == answers(server.run(*command, env={"CULVERT_SYNC": "1"}))
+    job = {"CULVERT_JOB": "same order"}
+    singly = answers(server.run(*command, env=job | {"CULVERT_SYNC": "1"}))
+    assert answers(server.run(*command, env=job)) == singly
 
 
 @pytest.mark.parametrize(

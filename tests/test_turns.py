@@ -12,6 +12,7 @@ from harness import PATIENCE, ROOT, Server, assert_passes_silently, finish, wait
 pytestmark = pytest.mark.concurrent
 
 DEVICES = {"CULVERT_SIM_DEVICES": "2"}
+IN_ORDER = {"CUDA_VISIBLE_DEVICES": "0,1"}  # or each would go to a GPU of its own
 
 # Work that waits for the program or another process, captures, faults and contexts that end.
 CASES = [
@@ -37,7 +38,8 @@ class Load:
     def __init__(self, server, tenant, microseconds=1000, nodes=0, waits=0, threads=1, env=None):
         before = server.workers()
         program = server.build.root / "bench/share-load"
-        settings = {"CULVERT_SERVER": server.tenants[tenant], "CULVERT_SPIN": "0", **(env or {})}
+        settings = {"CULVERT_SERVER": server.tenants[tenant], "CULVERT_SPIN": "0"}
+        settings |= env or IN_ORDER
         self.process = server.start(program, microseconds, nodes, waits, threads, env=settings)
         self.tell("warm")
         self.workers = server.workers() - before
@@ -175,7 +177,7 @@ def test_one_busy_tenant_leaves_the_manager_asleep(shared):
 
 def test_programs_behave_the_same_in_a_contest(shared):
     (peer,) = contend(Load(shared, "peer", microseconds=500))
-    light = {"CULVERT_SERVER": shared.tenants["light"]}
+    light = {"CULVERT_SERVER": shared.tenants["light"], **IN_ORDER}
     for case in CASES:
         assert_passes_silently(shared.run(shared.build.program("cases"), case, env=light))
     peer.advance(10)
@@ -183,7 +185,7 @@ def test_programs_behave_the_same_in_a_contest(shared):
 
 def test_a_kernel_may_wait_for_a_later_launch(shared):
     (peer,) = contend(Load(shared, "peer"))
-    light = {"CULVERT_SERVER": shared.tenants["light"]}
+    light = {"CULVERT_SERVER": shared.tenants["light"], **IN_ORDER}
     assert_passes_silently(shared.run(shared.build.program("later-launch"), env=light))
     peer.advance(10)
 

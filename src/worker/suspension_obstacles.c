@@ -19,7 +19,7 @@ static CUresult export_memory(CUipcMemHandle *handle, CUdeviceptr address)
 
 static CUresult note_opened(CUresult result, const CUdeviceptr *address)
 {
-    if (!result)
+    if (!result && address)
         tie_here(OBSTACLE_IPC_MEMORY, *address);
     return result;
 }
@@ -59,7 +59,7 @@ static CUresult free_memory(CUdeviceptr address)
 static CUresult create_event(CUevent *event, unsigned flags)
 {
     CUresult result = below->cuEventCreate(event, flags);
-    if (!result && flags & CU_EVENT_INTERPROCESS)
+    if (!result && event && flags & CU_EVENT_INTERPROCESS)
         tie_here(OBSTACLE_IPC_EVENT, (uintptr_t)*event);
     return result;
 }
@@ -67,7 +67,7 @@ static CUresult create_event(CUevent *event, unsigned flags)
 static CUresult open_event(CUevent *event, CUipcEventHandle handle)
 {
     CUresult result = below->cuIpcOpenEventHandle(event, handle);
-    if (!result)
+    if (!result && event)
         tie_here(OBSTACLE_IPC_EVENT, (uintptr_t)*event);
     return result;
 }
