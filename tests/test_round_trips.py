@@ -27,9 +27,9 @@ def round_trips(build, server, *scene):
 @pytest.mark.parametrize("scene", ["devices", "odd_device_questions"])
 def test_device_facts_equal_those_of_single_calls(build, server, scene):
     command = build.program("round-trips"), scene
-    job = {"CULVERT_JOB": "same order"}
-    singly = answers(server.run(*command, env=job | {"CULVERT_SYNC": "1"}))
-    assert answers(server.run(*command, env=job)) == singly
+    in_order = {"CUDA_VISIBLE_DEVICES": "0,1,2"}
+    singly = answers(server.run(*command, env=in_order | {"CULVERT_SYNC": "1"}))
+    assert answers(server.run(*command, env=in_order)) == singly
 
 
 @pytest.mark.parametrize(
