@@ -1,4 +1,5 @@
-// The device code of these kernels is in tests/programs/kernels.cuh, bench/ and examples/.
+// The device code of these kernels is in tests/programs/kernels.cuh, bench/ and examples/. Those
+// with C++ names belong to programs that are written for a GPU, and run unchanged in a container.
 #include "twins.h"
 
 #include <stdio.h>
@@ -182,9 +183,89 @@ static void sum_table(struct kernel_run *run)
     *reach_words(run, in->sum, 1) = sum;
 }
 
+struct vector_arguments {
+    const uint32_t *a;
+    const uint32_t *b;
+    uint32_t *sum;
+    uint32_t count;
+};
+
+static void vector_add(struct kernel_run *run)
+{
+    const struct vector_arguments *in = run->arguments;
+    size_t count = covered(run, in->count);
+    const uint32_t *a = reach_words(run, in->a, count);
+    const uint32_t *b = reach_words(run, in->b, count);
+    uint32_t *sum = reach_words(run, in->sum, count);
+    for (size_t i = 0; i < count; i++)
+        sum[i] = a[i] + b[i];
+}
+
+struct unpack_arguments {
+    int8_t first;
+    struct {
+        alignas(16) int8_t tag;
+        double scale;
+        int16_t steps[3];
+        int64_t *out;
+    } record;
+    int16_t slot;
+    double factor;
+    bool last;
+};
+
+static void unpack(struct kernel_run *run)
+{
+    const struct unpack_arguments *in = run->arguments;
+    int64_t *out = reach(run, in->record.out + in->slot, sizeof *out);
+    *out = in->first + in->record.tag + (int64_t)(in->record.scale * in->factor) +
+           in->record.steps[2] + in->last;
+}
+
+static void greet(struct kernel_run *run)
+{
+    int number = (int)((const struct number_argument *)run->arguments)->number;
+    char text[64];
+    snprintf(text, sizeof text, "device says %d hello %.2f\n", number, number / 4.0);
+    print(run, text);
+}
+
+struct bytes_arguments {
+    uint8_t *bytes;
+    size_t size;
+};
+
+// A block for each row, and a thread for each byte of it. The size is the pitch.
+static void add_row(struct kernel_run *run)
+{
+    const struct bytes_arguments *in = run->arguments;
+    for (size_t y = 0; y < run->shape.grid[0]; y++) {
+        uint8_t *row = reach(run, in->bytes + y * in->size, run->shape.block[0]);
+        for (size_t x = 0; x < run->shape.block[0]; x++)
+            row[x] += y;
+    }
+}
+
+static void raise_bytes(struct kernel_run *run)
+{
+    const struct bytes_arguments *in = run->arguments;
+    uint8_t *bytes = reach(run, in->bytes, in->size);
+    for (size_t i = 0; i < in->size; i++)
+        bytes[i]++;
+}
+
+// A block for the first word of each MiB.
+static void raise_stamps(struct kernel_run *run)
+{
+    const struct word_arguments *in = run->arguments;
+    for (size_t i = 0; i < run->shape.grid[0]; i++)
+        *(uint64_t *)reach(run, (uint8_t *)in->word + i * MIB, sizeof(uint64_t)) += 5;
+}
+
 // clang-format off
 #define FIELD(type, name) {offsetof(struct type, name), sizeof(__typeof__(((struct type *)0)->name))}
 #define WORD_AND_VALUE {FIELD(word_arguments, word), FIELD(word_arguments, value)}
+#define BYTES_AND_SIZE {FIELD(bytes_arguments, bytes), FIELD(bytes_arguments, size)}
 #define ONE_NUMBER {FIELD(number_argument, number)}
 
 const struct twin twins[] = {
@@ -210,6 +291,19 @@ const struct twin twins[] = {
                                             FIELD(mixed_arguments, large)}},
     {"sum_table", sum_table, .parameters = {FIELD(table_arguments, sum),
                                             FIELD(table_arguments, table)}},
+    {"_Z10vector_addPKiS0_Pii", vector_add, .parameters = {FIELD(vector_arguments, a),
+                                                           FIELD(vector_arguments, b),
+                                                           FIELD(vector_arguments, sum),
+                                                           FIELD(vector_arguments, count)}},
+    {"_Z6unpackc5Mixedsdb", unpack, .parameters = {FIELD(unpack_arguments, first),
+                                                   FIELD(unpack_arguments, record),
+                                                   FIELD(unpack_arguments, slot),
+                                                   FIELD(unpack_arguments, factor),
+                                                   FIELD(unpack_arguments, last)}},
+    {"_Z5greeti", greet, .parameters = ONE_NUMBER},
+    {"_Z7add_rowPhm", add_row, .parameters = BYTES_AND_SIZE},
+    {"_Z11raise_bytesPhm", raise_bytes, .parameters = BYTES_AND_SIZE},
+    {"_Z12raise_stampsPm", raise_stamps, .parameters = {FIELD(word_arguments, word)}},
     {0},
 };
 // clang-format on
