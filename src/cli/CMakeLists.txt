@@ -1,7 +1,8 @@
 add_executable(culvert bench.c child.c doctor.c doctor_host.c doctor_link.c findings.c gpu.c
                local_driver.c main.c measures.c options.c print.c private_server.c
                program_environment.c run.c serve.c target.c token.c
-               act.c asking.c listing.c ps.c table.c top.c)
+               act.c asking.c listing.c ps.c table.c top.c
+               cdi.c cdi_cache.c cdi_hook.c cdi_json.c cdi_root.c cdi_spec.c)
 target_link_libraries(culvert PRIVATE manager ${CMAKE_DL_LIBS})
 set_target_properties(culvert PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${BIN_DIR})
 

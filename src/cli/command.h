@@ -23,5 +23,6 @@ extern const struct command kill_command;
 extern const struct command suspend_command;
 extern const struct command resume_command;
 extern const struct command token_command;
+extern const struct command cdi_command;
 extern const struct command doctor_command;
 extern const struct command bench_command;

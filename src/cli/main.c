@@ -9,8 +9,8 @@
 #include "wire/greeting.h"
 
 static const struct command *const commands[] = {
-    &run_command,     &serve_command,  &ps_command,    &top_command,    &kill_command,
-    &suspend_command, &resume_command, &token_command, &doctor_command, &bench_command};
+    &run_command,    &serve_command, &ps_command,  &top_command,    &kill_command, &suspend_command,
+    &resume_command, &token_command, &cdi_command, &doctor_command, &bench_command};
 
 static void print_help(void)
 {
