@@ -56,6 +56,6 @@ bool allocation_is_on_host(const struct allocation *allocation);
 // Whether a kernel in this context can use the range without a fault.
 bool kernel_can_reach(CUcontext context, uint64_t address, uint64_t size);
 
-// The arena is a sparse file behind all the memory that this process allocates. Returns NULL on failure.
+// The arena is a sparse file behind all the memory that this process allocates. NULL on failure.
 void *arena_map(void *hint, size_t size, uint64_t *offset);
 int arena_file(void);

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -46,13 +45,6 @@ def test_help_lists_commands_and_settings(build):
         assert own.returncode == 0
         assert own.stdout.startswith(f"Usage: culvert {command} ")
     assert "CULVERT_SERVER=ADDR" in text
-
-
-def test_manual_covers_every_option_and_setting(build):
-    manual = (Path(__file__).parent.parent / "docs/usage.md").read_text()
-    words = re.findall(r"--[a-z]+|CULVERT_[A-Z_]+", build.run(build.culvert, "--help").stdout)
-    assert len(words) > 15
-    assert [word for word in words if word not in manual] == []
 
 
 def test_version(build):

@@ -16,8 +16,10 @@ static void spell_size(char text[SIZE_TEXT_BYTES], uint64_t bytes)
     }
     const char *unit = "BKMGTPE";
     double value = (double)bytes;
-    for (; value >= KIB; value /= KIB)
+    while (value >= KIB) {
+        value /= KIB;
         unit++;
+    }
     snprintf(text, SIZE_TEXT_BYTES, "%.*f%c", value < 100 && *unit != 'B', value, *unit);
 }
 
