@@ -77,9 +77,10 @@ class Build:
 
     def preload(self) -> dict[str, str]:
         """What a program that was built without the sanitizer needs to load our libraries."""
-        if "address" not in self.sanitizers:
+        if not self.sanitizers:
             return {}
-        ask = [self.cached("CMAKE_C_COMPILER"), "-print-file-name=libasan.so"]
+        library = "libtsan.so" if "thread" in self.sanitizers else "libasan.so"
+        ask = [self.cached("CMAKE_C_COMPILER"), f"-print-file-name={library}"]
         runtime = subprocess.check_output(ask, text=True).strip()
         return {"LD_PRELOAD": runtime, "ASAN_OPTIONS": f"{ASAN_OPTIONS}:detect_leaks=0"}
 

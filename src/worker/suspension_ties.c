@@ -115,14 +115,14 @@ static CUcontext primary_of(CUdevice device)
 static CUresult retain_primary(CUcontext *context, CUdevice device)
 {
     CUresult result = below->cuDevicePrimaryCtxRetain(context, device);
-    if (!result && device < SUSPENSION_GPU_LIMIT)
+    if (!result && (unsigned)device < SUSPENSION_GPU_LIMIT)
         references[device]++;
     return result;
 }
 
 static CUresult note_let_go(CUresult result, CUdevice device, bool releases)
 {
-    if (!result && releases && device < SUSPENSION_GPU_LIMIT && references[device])
+    if (!result && releases && (unsigned)device < SUSPENSION_GPU_LIMIT && references[device])
         references[device]--;
     if (!result && kinds && !is_active(device))
         cut_all_of(primary_of(device));

@@ -1,5 +1,6 @@
 // Host memory that the GPU uses, in the ways that would show a stale copy of it.
 #include <algorithm>
+#include <sys/mman.h>
 
 #include "../random.h"
 #include "cases.h"
@@ -40,7 +41,10 @@ struct Trial {
     explicit Trial(uint64_t seed) : dice{seed}
     {
         for (size_t count : SIZES) {
-            uint32_t *managed, *own = static_cast<uint32_t *>(calloc(count, sizeof *own));
+            // Not from the heap, which a sanitizer puts at the same address in the worker.
+            void *pages = mmap(NULL, (count + 1) * sizeof(uint32_t), PROT_READ | PROT_WRITE,
+                               MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            uint32_t *managed, *own = static_cast<uint32_t *>(pages) + 1;
             OK(cudaMallocManaged(&managed, count * sizeof *managed));
             OK(cudaHostRegister(own, count * sizeof *own, cudaHostRegisterDefault));
             std::fill_n(managed, count, 0);
@@ -135,7 +139,7 @@ CASE(random_copies_kernels_and_host_functions_agree_with_a_model)
         trial.wait_and_check();
         OK(cudaDeviceReset());
         for (size_t i = 3; i < trial.buffers.size(); i += 5)
-            free(trial.buffers[i].words);
+            munmap(trial.buffers[i].words - 1, (trial.buffers[i].model.size() + 1) * 4);
     }
 }
 
