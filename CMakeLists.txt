@@ -24,16 +24,22 @@ set(BIN_DIR ${CMAKE_BINARY_DIR}/bin)
 set(CLIENT_LIB_DIR ${CMAKE_BINARY_DIR}/lib/culvert)
 set(SIM_LIB_DIR ${CMAKE_BINARY_DIR}/lib/culvert-sim)
 set(LIBEXEC_DIR ${CMAKE_BINARY_DIR}/libexec/culvert)
+set(SHARE_DIR ${CMAKE_BINARY_DIR}/share)
 set(GENERATED_DIR ${CMAKE_BINARY_DIR}/generated)
 
 include_directories(src ${GENERATED_DIR})
 include_directories(SYSTEM ${CUDA_INCLUDE_DIR} ${NVML_INCLUDE_DIR})
 
-foreach(part gen src/base src/wire src/confine src/mirror src/tables src/client src/worker src/nvml src/link
-        src/bridge src/access src/gateway src/manager src/cli src/mem sim bench tests)
-  if(EXISTS ${CMAKE_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-  endif()
+set(parts gen src/base src/wire src/confine src/mirror src/tables src/client src/worker src/nvml
+    src/link src/bridge src/access src/gateway src/manager src/cli sim)
+if(NOT SKBUILD AND NOT CULVERT_RELEASE_DEPS)
+  list(APPEND parts src/mem bench tests)
+endif()
+if(NOT CULVERT_SANITIZE)
+  list(APPEND parts packaging)
+endif()
+foreach(part ${parts})
+  add_subdirectory(${part})
 endforeach()
 
 include(cmake/Install.cmake)

@@ -2,11 +2,12 @@
 BUILD ?= build
 PREFIX ?= /usr/local
 COMPONENTS ?= client server mem
+DIST ?= dist
 PYTEST_ARGS ?=
 FUZZ_SECONDS ?= 60
 FUZZERS ?= config handshake image link parcels request
 
-.PHONY: all demo install uninstall test test-deployment lint fuzzers fuzz clean
+.PHONY: all demo install uninstall deb release test test-deployment lint fuzzers fuzz clean
 .NOTPARALLEL:
 
 # $(call build,FOLDER,SANITIZERS,TARGETS)
@@ -26,6 +27,15 @@ demo:
 
 install uninstall: all
 	@packaging/install $@ $(BUILD) "$(PREFIX)" $(COMPONENTS)
+
+deb:
+	@scripts/get-dependencies deb
+	$(call build,$(BUILD),,all)
+	@packaging/debian/build $(BUILD) "$(DIST)"
+
+release:
+	@scripts/get-dependencies release
+	@packaging/release $(BUILD)-release "$(DIST)"
 
 lint:
 	@scripts/get-dependencies lint
@@ -48,6 +58,8 @@ test: fuzzers
 	@scripts/lint $(BUILD)
 	$(call build,$(BUILD)-asan,address$(comma)undefined,all test-programs)
 	$(call build,$(BUILD)-tsan,thread,all test-programs)
+	@[ ! -f .deps/release/packages ] || { cmake -S . -B $(BUILD)-release -G Ninja --toolchain cmake/Release.cmake \
+		>/dev/null && cmake --build $(BUILD)-release --target cuda-client nvml-client culvert-devnode; }
 	@CULVERT_BUILD=$(BUILD):$(BUILD)-asan:$(BUILD)-tsan .deps/venv/bin/pytest -q -n auto $(PYTEST_ARGS)
 
 test-deployment:
@@ -56,6 +68,6 @@ test-deployment:
 	@CULVERT_BUILD=$(BUILD) .deps/venv/bin/pytest -rs tests/deployment $(PYTEST_ARGS)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz $(BUILD)-release
 
 comma := ,

@@ -1,15 +1,38 @@
-# Finds NVIDIA's headers and compiler, and the Python that runs the generator. What
-# scripts/get-dependencies put in .deps comes first, since it fetches only what the machine lacks.
+# Finds NVIDIA's headers and compiler, and the Python that runs the generator. What pip or
+# scripts/get-dependencies fetched comes first, since the machine's may be of another release.
 set(DEPS_DIR ${CMAKE_SOURCE_DIR}/.deps)
 
 find_program(NVCC_ON_PATH nvcc)
 get_filename_component(nvcc_folder "${NVCC_ON_PATH}" DIRECTORY)
-find_path(CUDA_INCLUDE_DIR cudaTypedefs.h REQUIRED
+find_path(CUDA_INCLUDE_DIR cudaTypedefs.h REQUIRED NO_CMAKE_FIND_ROOT_PATH
   HINTS ${DEPS_DIR}/nvidia/cu13 $ENV{CUDA_HOME} ${nvcc_folder}/.. /usr/local/cuda
-  PATH_SUFFIXES include)
-find_path(NVML_INCLUDE_DIR nvml.h HINTS ${CUDA_INCLUDE_DIR} ${DEPS_DIR}/nvidia/cu13/include REQUIRED)
+  PATH_SUFFIXES nvidia/cu13/include include)
+find_path(NVML_INCLUDE_DIR nvml.h REQUIRED NO_CMAKE_FIND_ROOT_PATH
+  HINTS ${CUDA_INCLUDE_DIR} ${DEPS_DIR}/nvidia/cu13/include)
 
 # Only the examples and the tests need it.
 find_program(NVCC nvcc HINTS ${DEPS_DIR}/nvidia/cu13/bin ${CUDA_INCLUDE_DIR}/../bin)
 
+if(SKBUILD)
+  set(PYTHON ${Python_EXECUTABLE} CACHE FILEPATH "The Python for which pip has fetched pycparser")
+endif()
 find_program(PYTHON python3 HINTS ${DEPS_DIR}/venv/bin REQUIRED)
+
+# pip cannot fetch the system's libraries, so all that are missing are named at once.
+function(expect_header header debian fedora)
+  find_path(folder ${header} NO_CACHE)
+  if(NOT folder)
+    set(missing_debian "${missing_debian} ${debian}" PARENT_SCOPE)
+    set(missing_fedora "${missing_fedora} ${fedora}" PARENT_SCOPE)
+  endif()
+endfunction()
+expect_header(openssl/core_names.h libssl-dev openssl-devel) # new in version 3
+expect_header(lz4.h liblz4-dev lz4-devel)
+expect_header(seccomp.h libseccomp-dev libseccomp-devel)
+expect_header(event2/http.h libevent-dev libevent-devel)
+if(missing_debian)
+  message(FATAL_ERROR "culvert needs libraries that this machine lacks. Install them, and try again:\n"
+    "  Debian 12, Ubuntu 22.04 or later: sudo apt-get install${missing_debian}\n"
+    "  Fedora, RHEL 9 or later:          sudo dnf install${missing_fedora}\n"
+    "On an older system, use a release: see docs/install.md.")
+endif()

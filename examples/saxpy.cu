@@ -4,8 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include <vector>
-
 extern "C" __global__ void saxpy(unsigned count, float a, const float *x, float *y)
 {
     unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -28,12 +26,12 @@ static const char *driver_path()
     return driver && dladdr(dlsym(driver, "cuInit"), &found) ? found.dli_fname : "unknown";
 }
 
-static float *upload(const std::vector<float> &values)
+static float *upload(const float *values, unsigned count)
 {
     float *copy;
-    size_t size = values.size() * sizeof *copy;
+    size_t size = count * sizeof *copy;
     check(cudaMalloc(&copy, size), "allocate");
-    check(cudaMemcpy(copy, values.data(), size, cudaMemcpyHostToDevice), "upload");
+    check(cudaMemcpy(copy, values, size, cudaMemcpyHostToDevice), "upload");
     return copy;
 }
 
@@ -46,14 +44,15 @@ int main()
 
     const unsigned count = 1 << 20;
     const unsigned block = 256;
-    std::vector<float> x(count), y(count, 1);
-    for (unsigned i = 0; i < count; i++)
+    static float x[count], y[count];
+    for (unsigned i = 0; i < count; i++) {
         x[i] = i;
-    float *device_y = upload(y);
-    saxpy<<<count / block, block>>>(count, 2, upload(x), device_y);
+        y[i] = 1;
+    }
+    float *device_y = upload(y, count);
+    saxpy<<<count / block, block>>>(count, 2, upload(x, count), device_y);
     check(cudaGetLastError(), "launch");
-    check(cudaMemcpy(y.data(), device_y, count * sizeof(float), cudaMemcpyDeviceToHost),
-          "download");
+    check(cudaMemcpy(y, device_y, count * sizeof(float), cudaMemcpyDeviceToHost), "download");
 
     unsigned right = 0;
     for (unsigned i = 0; i < count; i++)

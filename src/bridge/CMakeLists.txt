@@ -4,3 +4,5 @@ add_library(bridge STATIC far.c far_images.c far_memory.c image_cache.c lanes.c 
 target_link_libraries(bridge PUBLIC link mirror wire OpenSSL::Crypto pthread)
 # A parcel uses only the fields that its kind needs.
 target_compile_options(bridge PRIVATE -Wno-missing-field-initializers)
+# Passing one by value draws a note about GCC 4.4.
+target_compile_options(bridge PRIVATE -Wno-psabi)
