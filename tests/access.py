@@ -25,8 +25,8 @@ def token_command(build, state, *words):
     return build.run(build.culvert, "token", *words, "--state", state)
 
 
-def new_token(build, state, tenant="alice"):
-    result = token_command(build, state, "create", tenant)
+def new_token(build, state, tenant="alice", *options):
+    result = token_command(build, state, "create", tenant, *options)
     assert (result.returncode, result.stderr) == (0, "")
     return result.stdout.strip()
 

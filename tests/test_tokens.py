@@ -40,8 +40,10 @@ def test_revoke_takes_a_tenant_or_an_id(build, tmp_path):
 @pytest.mark.parametrize(
     "name, old, new, cause",
     [
-        ("tokens", "tokens 1", "tokens 2", "line 1: a newer release"),
-        ("tokens", "tenant=", "memory=1g tenant=", "line 2: it has a field"),
+        ("tokens", "tokens 1", "tokens 3", "line 1: a newer release"),
+        ("tokens", "tenant=", "colour=red tenant=", "line 2: it has a field"),
+        ("tokens", "tenant=", "memory=0 tenant=", "line 2: it is damaged"),
+        ("tokens", "tenant=", "expires=soon tenant=", "line 2: it is damaged"),
         ("tokens", "tenant=", "tenant=../", "line 2: it is damaged"),
         ("tokens", "sha256=", "sha256=0", "line 2: it is damaged"),
         ("tokens", "created", "\0", "not a text file"),

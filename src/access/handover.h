@@ -25,6 +25,7 @@ struct handover {
 struct origin {
     char tenant[TENANT_BYTES];     // the token's, or "uid:N" for a user of a Unix socket
     char token_id[TOKEN_ID_BYTES]; // empty without a token
+    uint64_t token_memory;         // its token's limit on GPU memory; zero is none
     char address[PEER_TEXT_BYTES]; // empty if the client shares memory with its worker
     char entrance[sizeof((struct sockaddr_un *)0)->sun_path]; // the Unix socket it reached, if any
     // With an address, these are the client's own claims about its machine.

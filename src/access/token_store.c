@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <openssl/crypto.h>
 #include <openssl/rand.h>
 #include <openssl/sha.h>
@@ -11,29 +12,42 @@
 #include <time.h>
 
 #include "access/hex.h"
+#include "base/clock.h"
 #include "base/numbers.h"
+#include "base/quantities.h"
 #include "base/text_file.h"
 
 #define HEADING "culvert tokens "
-#define STORE_VERSION 1
-#define STORE_LIMIT (32 * MIB)
-#define REVOKED_KEPT 1000 // so that their holders learn why they are refused
+#define STORE_VERSION 2
+#define STORE_LIMIT (64 * MIB)
+#define ENDED_KEPT 1000 // so that their holders learn why they are refused
 #define TIME_FORMAT "%Y-%m-%dT%H:%M:%SZ"
 #define DAMAGED "it is damaged; mend or delete that line, or restore the file"
 
-bool tenant_is_valid(const char *name)
+static bool is_word(const char *text, const char *marks, size_t capacity)
 {
-    for (const char *at = name; *at; at++)
-        if (!isalnum((unsigned char)*at) && (at == name || !strchr("._-@", *at)))
+    for (const char *at = text; *at; at++)
+        if (!isalnum((unsigned char)*at) && (at == text || !strchr(marks, *at)))
             return false;
-    return *name && strlen(name) < TENANT_BYTES;
+    return *text && strlen(text) < capacity;
 }
 
-static void write_now(char text[TIME_TEXT_BYTES])
+bool tenant_is_valid(const char *name)
+{
+    return is_word(name, "._-@", TENANT_BYTES);
+}
+
+bool label_is_valid(const char *label)
+{
+    return is_word(label, "._-@:/", LABEL_BYTES);
+}
+
+// Such texts sort as their times do.
+static void write_time(time_t from_now, char text[TIME_TEXT_BYTES])
 {
     struct tm parts;
-    time_t now = time(NULL);
-    strftime(text, TIME_TEXT_BYTES, TIME_FORMAT, gmtime_r(&now, &parts));
+    time_t when = time(NULL) + from_now;
+    strftime(text, TIME_TEXT_BYTES, TIME_FORMAT, gmtime_r(&when, &parts));
 }
 
 static bool read_time(const char *value, char text[TIME_TEXT_BYTES])
@@ -64,7 +78,7 @@ static const char *read_heading(const char *line)
     unsigned long version = strtoul(line + strlen(HEADING), &end, 10);
     if (version > STORE_VERSION)
         return "a newer release wrote this file; upgrade culvert";
-    return version == STORE_VERSION && !*end ? NULL : "its heading is damaged; restore the file";
+    return version && !*end ? NULL : "its heading is damaged; restore the file";
 }
 
 static const char *read_record(char *line, struct token_record *record)
@@ -87,6 +101,13 @@ static const char *read_record(char *line, struct token_record *record)
             valid = read_time(value, record->created);
         } else if (strcasecmp(name, "revoked") == 0) {
             valid = read_time(value, record->revoked);
+        } else if (strcasecmp(name, "expires") == 0) {
+            valid = !*record->expires && read_time(value, record->expires);
+        } else if (strcasecmp(name, "memory") == 0) {
+            valid = !record->memory && size_parse(value, &record->memory) && record->memory;
+        } else if (strcasecmp(name, "label") == 0) {
+            valid = !*record->label && label_is_valid(value);
+            snprintf(record->label, sizeof record->label, "%s", value);
         } else {
             return "it has a field that only a newer release knows; upgrade culvert";
         }
@@ -142,20 +163,42 @@ bool token_store_read(const struct state *state, struct token_store *store, stru
     return problem_set(problem, "%.300s, line %u: %s", path, number, flaw);
 }
 
+static bool has_ended(const struct token_record *record, const char *now)
+{
+    return *record->revoked || (*record->expires && strcmp(record->expires, now) <= 0);
+}
+
+static void write_field(FILE *file, const char *name, const char *value)
+{
+    if (*value)
+        fprintf(file, " %s=%s", name, value);
+}
+
 static void write_lines(const struct token_store *store, FILE *file)
 {
-    size_t revoked = 0;
-    for (size_t i = 0; i < store->count; i++)
-        revoked += store->records[i].revoked[0] != '\0';
-    fprintf(file, HEADING "%d\n", STORE_VERSION);
+    char now[TIME_TEXT_BYTES];
+    size_t ended = 0;
+    bool has_terms = false;
+    write_time(0, now);
     for (size_t i = 0; i < store->count; i++) {
         const struct token_record *record = &store->records[i];
-        if (*record->revoked && revoked-- > REVOKED_KEPT)
+        ended += has_ended(record, now);
+        has_terms |= record->memory || *record->expires || *record->label;
+    }
+    fprintf(file, HEADING "%d\n", has_terms ? STORE_VERSION : 1);
+    for (size_t i = 0; i < store->count; i++) {
+        const struct token_record *record = &store->records[i];
+        if (has_ended(record, now) && ended-- > ENDED_KEPT)
             continue;
         char hash[2 * DIGEST_BYTES + 1];
         hex_write(record->hash, DIGEST_BYTES, hash);
-        fprintf(file, "sha256=%s tenant=%s created=%s%s%s\n", hash, record->tenant, record->created,
-                *record->revoked ? " revoked=" : "", record->revoked);
+        fprintf(file, "sha256=%s tenant=%s created=%s", hash, record->tenant, record->created);
+        write_field(file, "revoked", record->revoked);
+        write_field(file, "expires", record->expires);
+        write_field(file, "label", record->label);
+        if (record->memory)
+            fprintf(file, " memory=%" PRIu64, record->memory);
+        fputc('\n', file);
     }
 }
 
@@ -177,8 +220,8 @@ bool token_store_write(const struct state *state, const struct token_store *stor
     return written;
 }
 
-bool token_store_add(struct token_store *store, const char *tenant, uint8_t secret[SECRET_BYTES],
-                     struct problem *problem)
+bool token_store_add(struct token_store *store, const struct token_terms *terms,
+                     uint8_t secret[SECRET_BYTES], struct problem *problem)
 {
     if (store->count >= TOKEN_LIMIT)
         return problem_set(problem, "a server can have %d tokens; revoke some", TOKEN_LIMIT);
@@ -186,8 +229,12 @@ bool token_store_add(struct token_store *store, const char *tenant, uint8_t secr
     if (!record || RAND_priv_bytes(secret, SECRET_BYTES) != 1 ||
         !SHA256(secret, SECRET_BYTES, record->hash))
         return problem_set(problem, "cannot make a secret; check free memory and OpenSSL");
-    snprintf(record->tenant, sizeof record->tenant, "%s", tenant);
-    write_now(record->created);
+    snprintf(record->tenant, sizeof record->tenant, "%s", terms->tenant);
+    snprintf(record->label, sizeof record->label, "%s", terms->label ? terms->label : "");
+    record->memory = terms->memory;
+    write_time(0, record->created);
+    if (terms->lifetime_ns) // rounded up, since the present second has begun
+        write_time(terms->lifetime_ns / NS_PER_S + 1, record->expires);
     return true;
 }
 
@@ -205,7 +252,14 @@ const struct token_record *token_store_find(const struct token_store *store,
 
 void token_record_revoke(struct token_record *record)
 {
-    write_now(record->revoked);
+    write_time(0, record->revoked);
+}
+
+bool token_record_has_expired(const struct token_record *record)
+{
+    char now[TIME_TEXT_BYTES];
+    write_time(0, now);
+    return !*record->revoked && has_ended(record, now);
 }
 
 void token_record_id(const struct token_record *record, char id[TOKEN_ID_BYTES])

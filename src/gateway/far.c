@@ -21,6 +21,7 @@
 static struct handover handover;
 static struct origin origin;
 static uint8_t token_secret[SECRET_BYTES];
+static struct token_record token; // as it was when last found
 static int door;
 
 static bool start_tls(int socket)
@@ -55,7 +56,7 @@ enum standing {
     TOKEN_UNREADABLE
 };
 
-static enum standing look_up_token(struct token_record *record, struct problem *problem)
+static enum standing look_up_token(struct problem *problem)
 {
     struct token_store store;
     if (!token_store_read(&handover.terms.state, &store, problem))
@@ -63,7 +64,7 @@ static enum standing look_up_token(struct token_record *record, struct problem *
     const struct token_record *found = token_store_find(&store, token_secret);
     enum standing standing = !found ? TOKEN_UNKNOWN : *found->revoked ? TOKEN_REVOKED : TOKEN_VALID;
     if (found)
-        *record = *found;
+        token = *found;
     free(store.records);
     return standing;
 }
@@ -82,20 +83,22 @@ static bool check_token(struct visitor *visitor)
         return refuse(visitor, "it has no token",
                       "it needs a token; run `culvert token create NAME` at the server, and put "
                       "the result in CULVERT_TOKEN");
-    struct token_record record;
     struct problem problem;
-    enum standing standing = look_up_token(&record, &problem);
+    enum standing standing = look_up_token(&problem);
     if (standing == TOKEN_UNREADABLE)
         return refuse(visitor, problem.text, "it cannot read its tokens; see the server's log");
     if (standing == TOKEN_UNKNOWN)
         return refuse(visitor, "its token is unknown",
                       "the token is unknown to it; get one from `culvert token create NAME` there");
-    token_record_id(&record, origin.token_id);
-    memcpy(origin.tenant, record.tenant, sizeof origin.tenant);
-    if (standing == TOKEN_VALID)
+    token_record_id(&token, origin.token_id);
+    memcpy(origin.tenant, token.tenant, sizeof origin.tenant);
+    origin.token_memory = token.memory;
+    bool has_expired = token_record_has_expired(&token);
+    if (standing == TOKEN_VALID && !has_expired)
         return true;
-    problem_set(&problem, "token %s of %s was revoked", origin.token_id, origin.tenant);
-    return refuse(visitor, problem.text, REVOKED_REFUSAL);
+    problem_set(&problem, "token %s of %s %s", origin.token_id, origin.tenant,
+                has_expired ? "has expired" : "was revoked");
+    return refuse(visitor, problem.text, has_expired ? EXPIRED_REFUSAL : REVOKED_REFUSAL);
 }
 
 // The permissions of a Unix socket have already decided who may connect to it.
@@ -113,19 +116,19 @@ static bool identify(struct visitor *visitor)
 }
 
 // Starting afresh stops every thread, and closes the worker's socket and the connections.
-static _Noreturn void end_for_revocation(void)
+static _Noreturn void end_with_token(bool has_expired)
 {
-    log_warn("ended the session of %s: token %s of %s was revoked", origin.address, origin.token_id,
-             origin.tenant);
+    log_warn("ended the session of %s: token %s of %s %s", origin.address, origin.token_id,
+             origin.tenant, has_expired ? "has expired" : "was revoked");
     sigset_t none;
     sigemptyset(&none);
     pthread_sigmask(SIG_SETMASK, &none, NULL);
     if (dup2(door, WORKER_MANAGER_FD) >= 0)
-        execl("/proc/self/exe", "culvert-gateway", REVOKED_ROLE, NULL);
+        execl("/proc/self/exe", "culvert-gateway", has_expired ? EXPIRED_ROLE : REVOKED_ROLE, NULL);
     _exit(EXIT_SUCCESS);
 }
 
-int be_revoked(void)
+int be_ended(bool has_expired)
 {
     int64_t deadline = clock_ns() + REVOKED_LINGER_NS;
     for (int64_t left; (left = deadline - clock_ns()) > 0;) {
@@ -135,7 +138,8 @@ int be_revoked(void)
             return EXIT_FAILURE;
         int socket = door_take(WORKER_MANAGER_FD, &preface);
         if (socket >= 0) {
-            stream_refuse(socket, OUTCOME_FINAL, REVOKED_REFUSAL);
+            stream_refuse(socket, OUTCOME_FINAL, "%s",
+                          has_expired ? EXPIRED_REFUSAL : REVOKED_REFUSAL);
             close(socket);
         }
     }
@@ -149,17 +153,18 @@ static void recheck_token(void)
     static bool was_unknown;
     if (!*origin.token_id)
         return;
+    if (token_record_has_expired(&token))
+        end_with_token(true);
     char path[PATH_MAX];
     struct stat facts = {0};
     state_path(&handover.terms.state, TOKEN_STORE_FILE, path);
     if (stat(path, &facts) == 0 && facts.st_ino == seen.st_ino && facts.st_size == seen.st_size &&
         memcmp(&facts.st_ctim, &seen.st_ctim, sizeof seen.st_ctim) == 0)
         return;
-    struct token_record record;
     struct problem problem;
-    enum standing standing = look_up_token(&record, &problem);
+    enum standing standing = look_up_token(&problem);
     if (standing == TOKEN_REVOKED || (standing == TOKEN_UNKNOWN && was_unknown))
-        end_for_revocation();
+        end_with_token(false);
     was_unknown = standing == TOKEN_UNKNOWN;
     if (standing == TOKEN_VALID)
         seen = facts;

@@ -32,7 +32,9 @@ int main(int argc, char **argv)
     if (argc == 2 && strcmp(argv[1], "far") == 0)
         _exit(be_far());
     if (argc == 2 && strcmp(argv[1], REVOKED_ROLE) == 0)
-        _exit(be_revoked());
+        _exit(be_ended(false));
+    if (argc == 2 && strcmp(argv[1], EXPIRED_ROLE) == 0)
+        _exit(be_ended(true));
     log_error("only culvert's server and libraries start this program");
     return EXIT_USAGE;
 }

@@ -8,8 +8,9 @@ int be_near(const char *server, bool detached);
 // Stands in for a client, on the server's machine.
 int be_far(void);
 
-// What a far gateway becomes when its token is revoked: it only tells the client so.
+// What a far gateway becomes when its token is revoked or expires: it only tells the client so.
 #define REVOKED_ROLE "revoked"
-int be_revoked(void);
+#define EXPIRED_ROLE "expired"
+int be_ended(bool has_expired);
 
 unsigned bulk_strands(void);

@@ -5,6 +5,7 @@
 #include "link/conduit.h"
 
 #define REVOKED_REFUSAL "the token was revoked; ask for a new one"
+#define EXPIRED_REFUSAL "the token has expired; ask for a new one"
 
 struct visitor {
     struct conduit *conduit;

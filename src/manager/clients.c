@@ -48,6 +48,11 @@ size_t clients_count(const struct tenant *tenant)
     return count;
 }
 
+bool client_shares_limit(const struct client *client, const struct origin *origin)
+{
+    return origin->token_memory && strcmp(client->origin.token_id, origin->token_id) == 0;
+}
+
 void client_end(struct client *client, const char *format, ...)
 {
     char reason[400];
@@ -143,17 +148,22 @@ static void write_record(const struct client *client)
              origin->token_id, origin->address, client->devices);
     char command[2 * sizeof origin->command + 1];
     hex_write((const uint8_t *)origin->command, sizeof origin->command, command);
-    snprintf(text + strlen(text), sizeof text - strlen(text), "%s\n%" PRIu64 "\n", command,
-             origin->party);
+    snprintf(text + strlen(text), sizeof text - strlen(text),
+             "%s\n%" PRIu64 "\n%" PRIu64 "\n%" PRIu64 "\n", command, origin->party,
+             origin->token_memory, client->job);
     name_file(client, CLIENT_FILE_SUFFIX, name);
     run_file_write(name, text);
 }
 
-void client_begin(struct client *client, const struct origin *origin, uint64_t gpu_limit)
+void client_begin(struct client *client, const struct origin *origin, const struct hello *hello)
 {
     client->origin = *origin;
     memcpy(client->origin.tenant, client->tenant->name, sizeof origin->tenant);
-    client->account->memory.gpu_limit = client->gpu_limit = gpu_limit;
+    client->account->memory.gpu_limit = client->gpu_limit = hello_number(hello, SETTING_MEMORY);
+    client->account->memory.token_limit = origin->token_memory;
+    client->tenant->ledger->slot_tokens[client->ledger_slot] =
+        origin->token_memory ? strtoull(origin->token_id, NULL, 16) + 1 : 0;
+    client->job = hello_number(hello, SETTING_JOB);
     client->started = time(NULL);
     write_record(client);
     enlist(client);
@@ -162,6 +172,7 @@ void client_begin(struct client *client, const struct origin *origin, uint64_t g
 static void clear_slot(struct tenant *tenant, unsigned slot)
 {
     memset(&tenant->ledger->slots[slot], 0, sizeof tenant->ledger->slots[slot]);
+    tenant->ledger->slot_tokens[slot] = 0;
     tenant->slot_is_taken[slot] = false;
 }
 
@@ -220,6 +231,8 @@ static void take_over(int worker, char *rest)
     snprintf(client->devices, sizeof client->devices, "%s", next_text(&rest));
     hex_read(next_text(&rest), (uint8_t *)origin->command, sizeof origin->command - 1);
     origin->party = next_number(&rest);
+    origin->token_memory = next_number(&rest);
+    client->job = next_number(&rest);
     enlist(client);
     worker_adopt(client);
 }

@@ -18,8 +18,9 @@ struct client {
     int64_t started;                 // in seconds since 1970
     char devices[DEVICE_LIST_BYTES]; // as its worker's CUDA_VISIBLE_DEVICES; empty for all
     struct quota_standing quota;
-    struct seat *seat;  // for compute shares
-    bool was_suspended; // when the metrics last looked
+    struct quota_standing token_quota; // kept by the oldest client of a token
+    struct seat *seat;                 // for compute shares
+    bool was_suspended;                // when the metrics last looked
 };
 
 struct client *clients_first(void);
@@ -31,6 +32,9 @@ __attribute__((format(printf, 2, 3))) void client_end(struct client *client, con
 
 // The CUDA clients of one tenant, or of all if it is null.
 size_t clients_count(const struct tenant *tenant);
+
+// Whether the client came with the same token as `origin`, and that has a limit.
+bool client_shares_limit(const struct client *client, const struct origin *origin);
 
 struct confinement {
     bool is_wanted;
@@ -45,5 +49,5 @@ void clients_take_over(void);
 // A record goes through these three. It is made before its worker starts, and is listed once that
 // has a client. NULL with errno set on failure; the caller closes `account_file`.
 struct client *client_prepare(struct tenant *tenant, enum service service, int *account_file);
-void client_begin(struct client *client, const struct origin *origin, uint64_t gpu_limit);
+void client_begin(struct client *client, const struct origin *origin, const struct hello *hello);
 void client_forget(struct client *client);

@@ -69,6 +69,11 @@ static uint32_t gpus_of(const struct client *client)
     return used ? used : allowed;
 }
 
+static uint64_t tighter(uint64_t limit, uint64_t other)
+{
+    return limit && other ? smaller(limit, other) : larger(limit, other);
+}
+
 static void describe_client(struct client_row *row, const struct client *client)
 {
     struct suspension_view suspension = suspension_view(client);
@@ -82,8 +87,8 @@ static void describe_client(struct client_row *row, const struct client *client)
                                .gpus = gpus_of(client),
                                .share = client->tenant->allowance.share};
     add_usage(&row->usage, client);
-    if (client->gpu_limit && (!row->usage.gpu_limit || client->gpu_limit < row->usage.gpu_limit))
-        row->usage.gpu_limit = client->gpu_limit;
+    row->usage.gpu_limit =
+        tighter(row->usage.gpu_limit, tighter(client->gpu_limit, client->origin.token_memory));
     COPY_TEXT(row->tenant, client->tenant->name);
     COPY_TEXT(row->command, client->origin.command);
     COPY_TEXT(row->address, client->origin.address);

@@ -18,8 +18,8 @@ static bool has_begun;
 
 static bool is_limited(const struct client *client)
 {
-    return client->service == SERVICE_CUDA &&
-           (client->gpu_limit || client->tenant->allowance.gpu_memory);
+    return client->service == SERVICE_CUDA && (client->gpu_limit || client->origin.token_memory ||
+                                               client->tenant->allowance.gpu_memory);
 }
 
 // What a tenant held before a reload, or under an earlier manager, was within the limit of its day.
@@ -91,19 +91,49 @@ static void judge_client(struct client *client)
                held / MIB, client->gpu_limit / MIB);
 }
 
-// The newest whose end is enough, or else the largest.
-static struct client *choose_victim(const struct tenant *tenant, uint64_t excess)
+// The newest whose end is enough, or else the largest. With `token`, only among that one's clients.
+static struct client *choose_victim(const struct tenant *tenant, const struct origin *token,
+                                    uint64_t excess)
 {
     struct client *victim = NULL;
     uint64_t best = 0;
     for (struct client *client = clients_first(); client; client = client->next) {
-        uint64_t relief = client->tenant == tenant ? smaller(in_use_by(client), excess) : 0;
+        bool may_go = client->tenant == tenant && (!token || client_shares_limit(client, token));
+        uint64_t relief = may_go ? smaller(in_use_by(client), excess) : 0;
         if (relief > best || (victim && relief == best && client->started > victim->started)) {
             victim = client;
             best = relief;
         }
     }
     return victim;
+}
+
+static void judge_token(struct client *oldest)
+{
+    const struct origin *token = &oldest->origin;
+    uint64_t limit = token->token_memory;
+    uint64_t held = 0;
+    bool is_older = true;
+    for (const struct client *client = clients_first(); client; client = client->next) {
+        is_older &= client != oldest;
+        if (!client_shares_limit(client, token) || client->service != SERVICE_CUDA)
+            continue;
+        if (is_older)
+            return;
+        held += in_use_by(client);
+    }
+    if (!has_overstayed(&oldest->token_quota, held, limit))
+        return;
+    for (struct client *victim;
+         held > limit && (victim = choose_victim(oldest->tenant, token, held - limit));) {
+        client_end(victim,
+                   "NVML shows its token with %" PRIu64
+                   " MiB of GPU memory, over the limit of %" PRIu64 " MiB",
+                   held / MIB, limit / MIB);
+        held -= in_use_by(victim);
+        victim->quota.is_ended = true;
+    }
+    oldest->token_quota.over_since = 0;
 }
 
 static void judge_tenant(struct tenant *tenant)
@@ -124,7 +154,7 @@ static void judge_tenant(struct tenant *tenant)
     if (!has_overstayed(standing, held, ceiling))
         return;
     for (struct client *victim;
-         held > ceiling && (victim = choose_victim(tenant, held - ceiling));) {
+         held > ceiling && (victim = choose_victim(tenant, NULL, held - ceiling));) {
         client_end(victim,
                    "NVML shows its tenant with %" PRIu64
                    " MiB of GPU memory, over the quota of %" PRIu64 " MiB",
@@ -161,6 +191,8 @@ static void judge(const struct survey *survey)
         if (!survey->has_gaps)
             read_figure(client);
         judge_client(client);
+        if (client->origin.token_memory)
+            judge_token(client);
     }
     for (struct tenant *tenant = tenants_first(); tenant; tenant = tenant->next)
         if (tenant->quota.limit)

@@ -1,4 +1,5 @@
-// Holds tenants and clients to their GPU memory by NVML's figures, whatever their workers claim.
+// Holds tenants, tokens and clients to their GPU memory by NVML's figures, whatever their workers
+// claim.
 #pragma once
 #include "manager/watch.h"
 

@@ -228,8 +228,7 @@ bool worker_assign(struct idle_worker worker, int socket, const struct hello *he
     struct worker *slot = slot_of(worker.pid);
     if (!slot || !slot->client || slot->assigned)
         return false;
-    client_begin(slot->client, origin, hello_number(hello, SETTING_MEMORY));
-    slot->client->job = hello_number(hello, SETTING_JOB);
+    client_begin(slot->client, origin, hello);
     note_client(slot);
     if (!socket_send(worker.channel, hello, sizeof *hello, socket))
         return false;

@@ -43,4 +43,5 @@ struct ledger {
     _Atomic uint32_t slots_used; // one more than the highest that was ever given out
     struct ledger_slot slots[LEDGER_SLOTS];
     struct ledger_exports exports;
+    _Atomic uint64_t slot_tokens[LEDGER_SLOTS]; // equal for the clients of one token with a limit
 };

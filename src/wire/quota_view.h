@@ -9,11 +9,13 @@ static inline uint64_t less(uint64_t amount, uint64_t part)
 
 static inline bool gpu_is_limited(void)
 {
-    return own_ledger->gpu_limit || own_account->memory.gpu_limit;
+    return own_ledger->gpu_limit || own_account->memory.gpu_limit ||
+           own_account->memory.token_limit;
 }
 
 struct tenant_holdings {
-    uint64_t gpu; // with what is promised
+    uint64_t gpu;       // with what is promised
+    uint64_t token_gpu; // the part of that which this worker's token holds, if it has a limit
     uint64_t pinned;
 };
 
@@ -21,9 +23,12 @@ static inline struct tenant_holdings tenant_holdings(void)
 {
     struct tenant_holdings sum = {0};
     size_t count = larger(own_ledger->slots_used, own_account->terms.ledger_slot + 1ULL);
+    uint64_t token = own_ledger->slot_tokens[own_account->terms.ledger_slot];
     for (size_t i = 0; i < smaller(count, LEDGER_SLOTS); i++) {
-        sum.gpu += own_ledger->slots[i].promised;
-        sum.gpu += own_ledger->slots[i].gpu;
+        uint64_t held = own_ledger->slots[i].promised;
+        held += own_ledger->slots[i].gpu;
+        sum.gpu += held;
+        sum.token_gpu += token && own_ledger->slot_tokens[i] == token ? held : 0;
         sum.pinned += own_ledger->slots[i].pinned;
     }
     return sum;
@@ -34,9 +39,14 @@ static inline void show_gpu_limits(uint64_t own, uint64_t *total, uint64_t *avai
 {
     uint64_t tenants = own_ledger->gpu_limit;
     uint64_t clients = own_account->memory.gpu_limit;
+    uint64_t tokens = own_account->memory.token_limit;
     if (tenants) {
         *total = smaller(*total, tenants);
         *available = smaller(*available, less(tenants, tenant_holdings().gpu));
+    }
+    if (tokens) {
+        *total = smaller(*total, tokens);
+        *available = smaller(*available, less(tokens, tenant_holdings().token_gpu));
     }
     if (clients) {
         *total = smaller(*total, clients);

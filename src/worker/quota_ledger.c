@@ -52,19 +52,31 @@ uint64_t quota_own_gpu(void)
     return slot->gpu + slot->promised;
 }
 
+static bool is_within(uint64_t limit, uint64_t held, uint64_t more, uint64_t overdraft)
+{
+    return !limit || less(held + smaller(more, ABSURD_BYTES), overdraft) <= limit;
+}
+
 static bool fits_own_limit(uint64_t more, uint64_t overdraft)
 {
-    uint64_t limit = own_account->memory.gpu_limit;
-    return !limit || less(quota_own_gpu() + smaller(more, ABSURD_BYTES), overdraft) <= limit;
+    return is_within(own_account->memory.gpu_limit, quota_own_gpu(), more, overdraft);
+}
+
+static bool fits_shared_limits(uint64_t more, uint64_t overdraft)
+{
+    uint64_t tenants = own_ledger->gpu_limit;
+    uint64_t tokens = own_account->memory.token_limit;
+    if (!tenants && !tokens)
+        return true;
+    struct tenant_holdings held = tenant_holdings();
+    return is_within(tenants, held.gpu, more, overdraft) &&
+           is_within(tokens, held.token_gpu, more, overdraft);
 }
 
 bool quota_fits(uint64_t more, uint64_t overdraft)
 {
-    uint64_t limit = own_ledger->gpu_limit;
     return !quota_is_limited() ||
-           (fits_own_limit(more, overdraft) &&
-            (!limit ||
-             less(tenant_holdings().gpu + smaller(more, ABSURD_BYTES), overdraft) <= limit));
+           (fits_own_limit(more, overdraft) && fits_shared_limits(more, overdraft));
 }
 
 void quota_promise(int64_t bytes)
@@ -184,12 +196,19 @@ static void blame_tenants(const char *kind, uint64_t limit, uint64_t held, const
 CUresult quota_refuse(uint64_t wanted)
 {
     static _Atomic uint64_t blamed;
+    struct tenant_holdings holdings = tenant_holdings();
     uint64_t tenants = own_ledger->gpu_limit;
+    uint64_t tokens = own_account->memory.token_limit;
     uint64_t clients = own_account->memory.gpu_limit;
-    uint64_t held = tenant_holdings().gpu;
-    bool is_own = !tenants || !fits_own_limit(wanted, 0) ||
-                  (clients && less(clients, quota_own_gpu()) <= less(tenants, held));
-    uint64_t limit = is_own ? clients : tenants;
+    bool is_tokens =
+        tokens && (!tenants || less(tokens, holdings.token_gpu) <= less(tenants, holdings.gpu));
+    uint64_t shared = is_tokens ? tokens : tenants;
+    uint64_t held = is_tokens ? holdings.token_gpu : holdings.gpu;
+    bool is_own = !shared || !fits_own_limit(wanted, 0) ||
+                  (clients && less(clients, quota_own_gpu()) <= less(shared, held));
+    if (is_tokens && tokens <= clients) // a higher `--memory` would not help
+        is_own = false;
+    uint64_t limit = is_own ? clients : shared;
     if (atomic_exchange(&blamed, limit) == limit)
         return CUDA_ERROR_OUT_OF_MEMORY;
     if (is_own)
@@ -197,6 +216,11 @@ CUresult quota_refuse(uint64_t wanted)
                 "culvert: warn: out of memory: this program has a GPU memory quota of %" PRIu64
                 " MiB, with %" PRIu64 " MiB in use; free some, or raise `--memory`\n",
                 in_mib(limit), in_mib(quota_own_gpu()));
+    else if (is_tokens)
+        fprintf(stderr,
+                "culvert: warn: out of memory: this token has a GPU memory quota of %" PRIu64
+                " MiB, with %" PRIu64 " MiB in use; free some, or ask for a token with more\n",
+                in_mib(limit), in_mib(held));
     else
         blame_tenants("GPU memory", limit, held, "memory");
     return CUDA_ERROR_OUT_OF_MEMORY;
