@@ -77,7 +77,7 @@ def test_failed_write_loses_no_token(build, tmp_path):
         ("token = 'hush", "quotes"),
         ("SERVER = hush", "given before"),
         ("insecure = hush", "neither yes nor no"),
-        ("token = " + "hush" * 99, "too long"),
+        pytest.param("token = " + "hush" * 4096, "too long", id="long"),
     ],
 )
 def test_bad_config_line_is_named_but_not_quoted(build, tmp_path, line, cause):

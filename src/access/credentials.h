@@ -3,13 +3,20 @@
 #include "access/token.h"
 #include "base/problem.h"
 
+#define CREDENTIALS_TOKEN_LIMIT 100
+
 struct credentials {
-    bool has_token;
-    bool insecure; // the user consents to a connection that others can read
-    struct token token;
+    bool insecure;      // the user consents to a connection that others can read
+    size_t token_count; // one for each server's key
+    struct token tokens[CREDENTIALS_TOKEN_LIMIT];
 };
 
-// Fails if they cannot be read, or do not suffice for this address.
+bool credentials_read(struct credentials *credentials, struct problem *problem);
+bool credentials_suffice(const struct credentials *credentials, const struct address *address,
+                         struct problem *problem);
+
+// Both of those, unless it is a Unix socket. Fails if they cannot be read, or do not suffice for
+// this address.
 bool credentials_find(const struct address *address, struct credentials *credentials,
                       struct problem *problem);
 

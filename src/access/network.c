@@ -42,8 +42,13 @@ static size_t look_up(const struct address *address, struct endpoint *endpoints,
         return 0;
     }
     size_t count = 0;
-    for (const struct addrinfo *at = found; at && count < ENDPOINT_LIMIT; at = at->ai_next)
-        endpoints[count++] = endpoint_of(at->ai_addr, at->ai_addrlen);
+    for (const struct addrinfo *at = found; at && count < ENDPOINT_LIMIT; at = at->ai_next) {
+        endpoints[count] = endpoint_of(at->ai_addr, at->ai_addrlen);
+        size_t same = 0;
+        while (memcmp(&endpoints[same].name, at->ai_addr, at->ai_addrlen) != 0)
+            same++;
+        count += same == count;
+    }
     freeaddrinfo(found);
     return count;
 }
@@ -70,6 +75,21 @@ size_t endpoints_find(const struct address *address, struct endpoint endpoints[E
     endpoints[0] = endpoint_of(&ipv6, sizeof ipv6);
     endpoints[1] = endpoint_of(&ipv4, sizeof ipv4);
     return 2;
+}
+
+bool endpoints_are_several(const struct endpoint *endpoints, size_t count)
+{
+    return count > 2 || (count == 2 && endpoints[0].name.ss_family == endpoints[1].name.ss_family);
+}
+
+struct address endpoint_address(const struct endpoint *endpoint, const struct address *whole)
+{
+    struct address address = *whole;
+    if (*whole->host)
+        getnameinfo((const struct sockaddr *)&endpoint->name, endpoint->size, address.host,
+                    sizeof address.host, NULL, 0, NI_NUMERICHOST);
+    address_spell(&address);
+    return address;
 }
 
 // An IPv6 socket shows an IPv4 peer under a mapped address.

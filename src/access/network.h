@@ -6,7 +6,7 @@
 #include "base/problem.h"
 #include "wire/address.h"
 
-#define ENDPOINT_LIMIT 16
+#define ENDPOINT_LIMIT 256
 #define PEER_TEXT_BYTES 64
 #define UNKNOWN_USER ((uid_t)-1)
 
@@ -18,6 +18,12 @@ struct endpoint {
 // Returns how many there are, the best first; 0 on failure. A name may take seconds to look up.
 size_t endpoints_find(const struct address *address, struct endpoint endpoints[ENDPOINT_LIMIT],
                       struct problem *problem);
+
+// Whether they may be different machines. One address of each IP version is taken for one machine.
+bool endpoints_are_several(const struct endpoint *endpoints, size_t count);
+
+// The address that names just this endpoint of `whole`.
+struct address endpoint_address(const struct endpoint *endpoint, const struct address *whole);
 
 // Whether it is an IP address that no other machine can reach.
 bool endpoint_is_loopback(const struct endpoint *endpoint);

@@ -16,7 +16,8 @@
 
 enum preface_flags {
     PREFACE_TLS = 1,
-    PREFACE_JOINS = 2 // an existing session; else it asks for a new one, as strand 0
+    PREFACE_JOINS = 2, // an existing session; else it asks for a new one, as strand 0
+    PREFACE_ASKS = 4   // no session: a question follows the proof, and the verdict answers it
 };
 
 struct preface {
@@ -36,6 +37,23 @@ struct proof {
     uint64_t machine; // the same for programs that see each other's ids
 };
 
+struct question {
+    uint32_t verb; // one for placement
+    uint32_t unused;
+    uint64_t job;
+    uint64_t memory;
+};
+
+struct introduction {
+    struct proof proof;
+    struct question question; // sent only after PREFACE_ASKS
+};
+
+static inline size_t introduction_size(const struct preface *preface)
+{
+    return preface->flags & PREFACE_ASKS ? sizeof(struct introduction) : sizeof(struct proof);
+}
+
 enum outcome {
     OUTCOME_TRY_AGAIN,
     OUTCOME_FINAL,
@@ -47,10 +65,14 @@ struct verdict {
     struct preamble preamble;
     char refusal[444];
     uint32_t outcome;
-    // For a new session.
-    int64_t grace_ns;
-    uint8_t session[SESSION_ID_BYTES];
-    uint8_t secret[SECRET_BYTES];
+    union {
+        struct { // for a new session
+            int64_t grace_ns;
+            uint8_t session[SESSION_ID_BYTES];
+            uint8_t secret[SECRET_BYTES];
+        };
+        struct offer offer; // for a question; `refusal` then holds what the server lacks
+    };
 };
 
 _Static_assert(sizeof(struct verdict) == sizeof(struct welcome), "either may answer a preface");

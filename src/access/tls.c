@@ -25,7 +25,8 @@ struct tls_conduit {
 static SSL_CTX *context;
 static BIO_METHOD *socket_method;
 static bool is_client;
-static uint8_t expected[DIGEST_BYTES];
+static const struct token *held_tokens;
+static size_t held_count;
 
 static int socket_write(BIO *bio, const char *bytes, int size)
 {
@@ -90,24 +91,39 @@ static bool set_up(const SSL_METHOD *method)
            SSL_CTX_set_num_tickets(context, 0);
 }
 
+static const struct token *token_for(const X509 *certificate)
+{
+    uint8_t fingerprint[DIGEST_BYTES];
+    if (!certificate || !key_fingerprint(X509_get0_pubkey(certificate), fingerprint))
+        return NULL;
+    for (size_t i = 0; i < held_count; i++)
+        if (memcmp(fingerprint, held_tokens[i].fingerprint, sizeof fingerprint) == 0)
+            return &held_tokens[i];
+    return NULL;
+}
+
+const struct token *tls_token(const struct conduit *conduit)
+{
+    return token_for(SSL_get0_peer_certificate(((const struct tls_conduit *)conduit)->ssl));
+}
+
 // OpenSSL goes on to check that the server holds the private half.
 static int check_key(X509_STORE_CTX *store, void *unused)
 {
     (void)unused;
-    uint8_t fingerprint[DIGEST_BYTES];
-    if (key_fingerprint(X509_get0_pubkey(X509_STORE_CTX_get0_cert(store)), fingerprint) &&
-        memcmp(fingerprint, expected, sizeof expected) == 0)
+    if (token_for(X509_STORE_CTX_get0_cert(store)))
         return true;
     X509_STORE_CTX_set_error(store, X509_V_ERR_CERT_REJECTED); // sends "bad certificate"
     return false;
 }
 
-bool tls_be_client(const uint8_t fingerprint[DIGEST_BYTES], struct problem *problem)
+bool tls_be_client(const struct token *tokens, size_t count, struct problem *problem)
 {
     if (!set_up(TLS_client_method()))
         return cannot_set_up(problem);
     is_client = true;
-    memcpy(expected, fingerprint, sizeof expected);
+    held_tokens = tokens;
+    held_count = count;
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     SSL_CTX_set_cert_verify_callback(context, check_key, NULL);
     return true;

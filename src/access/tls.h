@@ -6,8 +6,9 @@
 #include "base/problem.h"
 #include "link/conduit.h"
 
-// A client completes a handshake only with the holder of the key that has this fingerprint.
-bool tls_be_client(const uint8_t fingerprint[DIGEST_BYTES], struct problem *problem);
+// A client completes a handshake only with the holder of a key that one of these tokens names. It
+// keeps the pointer.
+bool tls_be_client(const struct token *tokens, size_t count, struct problem *problem);
 bool tls_be_server(EVP_PKEY *key, struct problem *problem);
 
 // Takes over a non-blocking socket. A client sends its first message and reads nothing yet. NULL,
@@ -24,3 +25,6 @@ enum handshake {
 
 // Takes the handshake as far as it can go now. The conduit is usable once that is done.
 enum handshake tls_handshake(struct conduit *conduit, const char **reason);
+
+// For a client whose handshake is done: the token that names the server's key.
+const struct token *tls_token(const struct conduit *conduit);

@@ -110,7 +110,7 @@ static const char *read_line(struct config *config, char *line)
     return NULL;
 }
 
-bool config_read(struct config *config, struct problem *problem)
+bool config_load(struct config *config, struct problem *problem)
 {
     memset(config, 0, sizeof *config);
     // A service often inherits a HOME that it may not enter.
@@ -135,7 +135,7 @@ bool config_server(char *address, size_t capacity, struct problem *problem)
     struct config *config = malloc(sizeof *config); // the caller's stack may be small
     if (!config)
         return problem_set(problem, "there is no memory to read the config file; free some");
-    bool read = config_read(config, problem);
+    bool read = config_load(config, problem);
     snprintf(address, capacity, "%s", config->server);
     free(config);
     return read;

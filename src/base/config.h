@@ -5,17 +5,20 @@
 
 #include "base/problem.h"
 
+#define SERVER_LIST_BYTES 4096
+#define TOKEN_LIST_BYTES 16384
+
 // A value that the file does not give is empty.
 struct config {
     char path[PATH_MAX];
-    char server[512];
-    char token[256];
+    char server[SERVER_LIST_BYTES];
+    char token[TOKEN_LIST_BYTES];
     char token_file[PATH_MAX]; // absolute
     char insecure[8];
 };
 
 // Having no file is no failure. A problem never quotes a value, which may be a secret.
-bool config_read(struct config *config, struct problem *problem);
+bool config_load(struct config *config, struct problem *problem);
 
 // CULVERT_SERVER, else the file's server, else "".
 bool config_server(char *address, size_t capacity, struct problem *problem);

@@ -14,6 +14,9 @@ bool asking_option(struct options *options, struct target *target)
 bool asking_prepare(const struct command *command, struct target *target)
 {
     target_choose(command, target);
+    if (target->has_several)
+        usage_error(command, "each server has its own clients; give --server one of %.600s",
+                    target->servers);
     if (target->is_private) {
         char folder[PATH_MAX];
         default_socket(command, folder, &target->address);

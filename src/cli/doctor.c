@@ -114,8 +114,8 @@ static bool check_token(const struct target *target)
     struct problem problem;
     if (!credentials_find(&target->address, &credentials, &problem))
         return found_problem("token", problem.text);
-    found_ok("token", credentials.has_token ? "found, and well formed; the server judges it next"
-                                            : "none; the server may ask for one");
+    found_ok("token", credentials.token_count ? "found, and well formed; the server judges it next"
+                                              : "none; the server may ask for one");
     found_ok_unless(!credentials_use_tls(&credentials, &target->address), "encryption",
                     "use tls://, unless a tunnel or the machine itself protects the way", "%s",
                     credentials_use_tls(&credentials, &target->address)
@@ -142,7 +142,9 @@ static bool check_server(struct target *target, bool *distant)
     if (attached >= 0)
         close(attached);
     found_ok("server", "%s%s speaks protocol version %u, as this client does",
-             target->is_private ? "a private one at " : "", target->address.text, PROTOCOL_VERSION);
+             target->is_private ? "a private one at " : "",
+             target->has_several ? "the one chosen from the list" : target->address.text,
+             PROTOCOL_VERSION);
     return true;
 }
 

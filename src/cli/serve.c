@@ -115,31 +115,36 @@ static bool default_place(struct address *place)
     return true;
 }
 
-static bool find_upstream(const struct serve_options *chosen, struct address *upstream)
+static bool find_upstream(const struct serve_options *chosen, char servers[SERVER_LIST_BYTES])
 {
-    address_or_usage_error(&serve_command, chosen->upstream, TO_CONNECT, upstream);
-    for (size_t i = 0; i < chosen->place_count; i++)
-        if (strcmp(chosen->places[i].text, upstream->text) == 0)
-            usage_error(&serve_command,
-                        "%s is this server's own address; give --upstream another's",
-                        upstream->text);
+    struct address upstream;
+    servers_or_usage_error(&serve_command, chosen->upstream, servers);
+    for (const char *rest = servers; rest && !address_list_next(&rest, &upstream);)
+        for (size_t i = 0; i < chosen->place_count; i++)
+            if (strcmp(chosen->places[i].text, upstream.text) == 0)
+                usage_error(&serve_command,
+                            "%s is this server's own address; give --upstream another's",
+                            upstream.text);
     char program[PATH_MAX];
     if (!install_find(GATEWAY_PROGRAM, program) ||
         !credentials_export(chosen->token_file, chosen->insecure))
         return false;
     struct credentials credentials;
     struct problem problem;
-    if (credentials_find(upstream, &credentials, &problem))
-        return true;
-    log_error("cannot use the upstream server at %s: %s", upstream->text, problem.text);
-    return false;
+    for (const char *rest = servers; rest && !address_list_next(&rest, &upstream);) {
+        if (!credentials_find(&upstream, &credentials, &problem)) {
+            log_error("cannot use the upstream server at %s: %s", upstream.text, problem.text);
+            return false;
+        }
+    }
+    return true;
 }
 
 // Better to fail now than to refuse every client.
 static bool find_backend(const struct serve_options *chosen, struct backend *backend)
 {
     if (chosen->upstream)
-        return find_upstream(chosen, &backend->upstream);
+        return find_upstream(chosen, backend->upstream);
     if (!backend_choose(chosen->sim, backend))
         return false;
     if (chosen->sim)
@@ -266,7 +271,7 @@ const struct command serve_command = {
         "  --sim          use the simulated driver, which needs no GPU\n"
         "  --driver FILE  load this driver library (default: libcuda.so.1)\n"
         "  --upstream ADDR\n"
-        "                 pass every client on to that server\n"
+        "                 pass every client on to that server, or to one with room from a list\n"
         "  --suspend-idle DURATION\n"
         "                 move a client that makes no call for this long off the GPU, until its "
         "next\n"

@@ -20,10 +20,9 @@ bool target_option(struct options *options, struct target *target)
            option_flag(options, "--sim", &target->sim);
 }
 
-void address_or_usage_error(const struct command *command, const char *text, enum address_use use,
-                            struct address *address)
+static void settle(const struct command *command, const char *text, const char *flaw,
+                   enum address_use use, struct address *address)
 {
-    const char *flaw = address_parse(text, use, address);
     if (!flaw && address->scheme == SCHEME_UNIX && address->place.sun_path[0] != '/') {
         char folder[PATH_MAX];
         char absolute[PATH_MAX + sizeof address->place + 8];
@@ -36,6 +35,32 @@ void address_or_usage_error(const struct command *command, const char *text, enu
     }
     if (flaw)
         usage_error(command, "cannot use the address '%.200s': %s", without_secret(text), flaw);
+}
+
+void address_or_usage_error(const struct command *command, const char *text, enum address_use use,
+                            struct address *address)
+{
+    settle(command, text, address_parse(text, use, address), use, address);
+}
+
+void servers_or_usage_error(const struct command *command, const char *text,
+                            char servers[SERVER_LIST_BYTES])
+{
+    for (size_t used = 0; text;) {
+        struct address address;
+        const char *start = text;
+        const char *flaw = address_list_next(&text, &address);
+        char entry[512];
+        snprintf(entry, sizeof entry, "%.*s", (int)(text ? text - start - 1 : INT_MAX), start);
+        settle(command, entry, flaw, TO_CONNECT, &address);
+        used += (size_t)snprintf(servers + used, SERVER_LIST_BYTES - used, "%s%s", used ? "," : "",
+                                 address.text);
+        if (used >= SERVER_LIST_BYTES)
+            usage_error(
+                command,
+                "the list of servers has over %d bytes; give them one name with several addresses",
+                SERVER_LIST_BYTES - 1);
+    }
 }
 
 void default_socket(const struct command *command, char folder[PATH_MAX], struct address *place)
@@ -54,7 +79,7 @@ void default_socket(const struct command *command, char folder[PATH_MAX], struct
 
 void target_choose(const struct command *command, struct target *target)
 {
-    char configured[PATH_MAX] = "";
+    char configured[SERVER_LIST_BYTES] = "";
     struct problem problem;
     if (target->server && target->sim)
         usage_error(command, "--sim starts a private server, so it cannot go with --server; give "
@@ -63,8 +88,10 @@ void target_choose(const struct command *command, struct target *target)
         usage_error(command, "%s", problem.text);
     const char *text = target->server ? target->server : configured;
     target->is_private = !*text;
-    if (*text)
-        address_or_usage_error(command, text, TO_CONNECT, &target->address);
+    if (!*text)
+        return;
+    servers_or_usage_error(command, text, target->servers);
+    address_list_parse(target->servers, &target->address, &target->has_several);
 }
 
 // Each process of the program reads the file for itself, from whatever folder it is in.
@@ -123,5 +150,6 @@ bool target_open(struct target *target)
     if (target->address.scheme == SCHEME_UNIX)
         target->place = target->address.place;
     return credentials_export(target->token_file, target->insecure) &&
-           setenv(settings[SETTING_SERVER].name, target->address.text, true) == 0;
+           setenv(settings[SETTING_SERVER].name,
+                  target->has_several ? target->servers : target->address.text, true) == 0;
 }

@@ -8,8 +8,8 @@
 #define TARGET_ARGUMENTS "[--server ADDR] [--token-file FILE] [--insecure] [--sim]"
 #define TARGET_OPTIONS                                                                             \
     "  --server ADDR  use the server at unix:PATH, tls://HOST:PORT, tcp://HOST:PORT or\n"          \
-    "                 vsock:CID:PORT (default: CULVERT_SERVER, else the one in\n"                  \
-    "                 ~/.config/culvert/config, else a private one)\n"                             \
+    "                 vsock:CID:PORT, or one with room from a list with commas (default:\n"        \
+    "                 CULVERT_SERVER, else ~/.config/culvert/config, else a private one)\n"        \
     "  --token-file FILE\n"                                                                        \
     "                 read the token from FILE (default: CULVERT_TOKEN, CULVERT_TOKEN_FILE,\n"     \
     "                 else the config file)\n"                                                     \
@@ -22,7 +22,10 @@ struct target {
     bool insecure;
     bool sim;
     bool is_private;
-    struct address address;   // for a private server, known once it has started
+    bool has_several;
+    char servers[SERVER_LIST_BYTES]; // as CULVERT_SERVER will have them
+    struct address
+        address; // one of those, remote if any is; for a private server, known once it has started
     struct sockaddr_un place; // for a Unix socket
 };
 
@@ -38,6 +41,10 @@ bool target_open(struct target *target);
 // Reads an address and makes its path absolute, since programs change folder.
 void address_or_usage_error(const struct command *command, const char *text, enum address_use use,
                             struct address *address);
+
+// The same for a list, which it spells again.
+void servers_or_usage_error(const struct command *command, const char *text,
+                            char servers[SERVER_LIST_BYTES]);
 
 // Where `culvert serve` listens unless it is told otherwise.
 void default_socket(const struct command *command, char folder[PATH_MAX], struct address *place);

@@ -1,11 +1,11 @@
 #include "gateway/dial.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "access/credentials.h"
-#include "access/network.h"
 #include "access/tls.h"
 
 #define FIRST_TRIES 4 // a crowded server turns connections away
@@ -13,18 +13,27 @@
 #define TLS_ALERT 21
 #define TLS_HANDSHAKE 22
 
-// Fixed once the session exists. Later connections go to the same endpoint, whatever its name has
-// come to mean.
-static struct endpoint server;
-static bool uses_tls;
-static int64_t timeout_ns;
+struct route {
+    struct endpoint endpoint;
+    bool uses_tls;
+    const struct token *token; // under TLS, known once the server has shown its key
+};
+
+static struct credentials credentials;
+static struct problem credentials_flaw;
+
+// Fixed once the session exists. Later connections go to the same endpoint and key, whatever its
+// name has come to mean.
+static struct route session_route;
 static uint8_t session_id[SESSION_ID_BYTES];
 static uint8_t session_secret[SECRET_BYTES];
 
 // One connection in the making.
 struct attempt {
+    struct route route;
     struct preface preface;
-    struct proof proof;
+    struct introduction said;
+    int64_t timeout_ns;
     int64_t deadline;
     struct conduit *conduit;
     struct verdict verdict;
@@ -49,7 +58,7 @@ static bool await_answer(struct attempt *attempt)
            problem_set(&attempt->problem,
                        "it took the connection but did not answer within %g s; check that a "
                        "culvert server is running there, or raise CULVERT_CONNECT_TIMEOUT",
-                       (double)timeout_ns / NS_PER_S);
+                       (double)attempt->timeout_ns / NS_PER_S);
 }
 
 static bool was_closed(struct attempt *attempt)
@@ -150,19 +159,23 @@ static bool shake_hands(struct attempt *attempt)
         return was_closed(attempt);
     if (progress == HANDSHAKE_FAILED)
         return problem_set(&attempt->problem, "TLS failed: %s; check the address", reason);
-    if (progress == HANDSHAKE_WRONG_KEY) {
+    bool joins = attempt->preface.flags & PREFACE_JOINS;
+    const struct token *token = progress == HANDSHAKE_DONE ? tls_token(attempt->conduit) : NULL;
+    if (!token || (joins && token != attempt->route.token)) {
         // During an outage, something else may answer in the server's place for a while.
-        attempt->final = !(attempt->preface.flags & PREFACE_JOINS);
+        attempt->final = !joins;
         return problem_set(&attempt->problem,
                            "its key does not match the fingerprint in the token, so the token was "
                            "not sent; check the address, or get a token from this server");
     }
+    attempt->route.token = token;
     return true;
 }
 
 static bool connect_and_prove(struct attempt *attempt, int64_t connect_deadline)
 {
-    int socket = connect_to(&server, connect_deadline, &attempt->problem);
+    bool uses_tls = attempt->route.uses_tls;
+    int socket = connect_to(&attempt->route.endpoint, connect_deadline, &attempt->problem);
     attempt->reached = socket >= 0;
     if (socket < 0)
         return false;
@@ -175,7 +188,9 @@ static bool connect_and_prove(struct attempt *attempt, int64_t connect_deadline)
         return problem_set(&attempt->problem, "its gateway is out of memory; free some");
     attempt->conduit = conduit;
     if (!uses_tls || shake_hands(attempt)) {
-        conduit->write(conduit, &attempt->proof, sizeof attempt->proof);
+        if (attempt->route.token && !(attempt->preface.flags & PREFACE_JOINS))
+            memcpy(attempt->said.proof.secret, attempt->route.token->secret, SECRET_BYTES);
+        conduit->write(conduit, &attempt->said, introduction_size(&attempt->preface));
         if (hear_verdict(attempt, false))
             return true;
     }
@@ -196,21 +211,44 @@ static bool try_endpoint(struct attempt *attempt, int64_t connect_deadline)
     return true;
 }
 
-static bool try_endpoints(struct attempt *attempt, const struct address *address, bool insecure,
-                          struct problem *problem)
+static void read_credentials(void)
 {
-    struct endpoint endpoints[ENDPOINT_LIMIT];
+    if (credentials_read(&credentials, &credentials_flaw) && credentials.token_count)
+        tls_be_client(credentials.tokens, credentials.token_count, &credentials_flaw);
+}
+
+size_t dial_look_up(const struct address *address, struct endpoint endpoints[ENDPOINT_LIMIT],
+                    struct problem *problem)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (address->scheme != SCHEME_UNIX) {
+        pthread_once(&once, read_credentials);
+        *problem = credentials_flaw;
+        if (*problem->text || !credentials_suffice(&credentials, address, problem))
+            return 0;
+    }
     size_t count = endpoints_find(address, endpoints, problem);
     for (size_t i = 0; i < count; i++)
-        if (address->scheme == SCHEME_TCP && !insecure && !endpoint_is_loopback(&endpoints[i]))
+        if (address->scheme == SCHEME_TCP && !credentials.insecure &&
+            !endpoint_is_loopback(&endpoints[i]))
             return problem_set(problem, "tcp:// would send the token and the data across a "
                                         "network in clear; use tls://, or consent with --insecure "
                                         "or CULVERT_INSECURE=1");
-    attempt->deadline = clock_ns() + timeout_ns;
+    return count;
+}
+
+static bool try_endpoints(struct attempt *attempt, const struct address *address,
+                          const struct endpoint *endpoints, size_t count, struct problem *problem)
+{
+    bool uses_tls = credentials_use_tls(&credentials, address);
+    bool sends_in_clear = !uses_tls && address->scheme != SCHEME_UNIX && credentials.token_count;
+    attempt->timeout_ns = greeting_timeout_ns();
+    attempt->deadline = clock_ns() + attempt->timeout_ns;
     bool any_reached = false;
     for (size_t i = 0; i < count && clock_ns() < attempt->deadline; i++) {
         int64_t now = clock_ns();
-        server = endpoints[i];
+        attempt->route =
+            (struct route){endpoints[i], uses_tls, sends_in_clear ? credentials.tokens : NULL};
         attempt->final = false;
         if (try_endpoint(attempt, now + (attempt->deadline - now) / (int64_t)(count - i)))
             return true;
@@ -221,20 +259,28 @@ static bool try_endpoints(struct attempt *attempt, const struct address *address
     return false;
 }
 
-struct conduit *dial_first(const struct address *address, const struct proof *claims,
-                           int64_t *grace_ns, struct problem *problem)
+bool dial_question(const struct address *address, const struct endpoint *endpoint,
+                   const struct question *question, struct offer_answer *answer,
+                   struct problem *problem)
 {
-    struct credentials credentials;
-    if (!credentials_find(address, &credentials, problem))
+    struct attempt attempt = {.preface.flags = PREFACE_ASKS, .said.question = *question};
+    if (!try_endpoints(&attempt, address, endpoint, 1, problem))
+        return false;
+    attempt.conduit->close(attempt.conduit);
+    answer->offer = attempt.verdict.offer;
+    snprintf(answer->lack, sizeof answer->lack, "%.*s", (int)sizeof answer->lack - 1,
+             attempt.verdict.refusal);
+    return true;
+}
+
+struct conduit *dial_first(const struct address *address, const struct endpoint *endpoints,
+                           size_t count, const struct proof *claims, int64_t *grace_ns,
+                           struct problem *problem)
+{
+    struct attempt attempt = {.said.proof = *claims};
+    if (!try_endpoints(&attempt, address, endpoints, count, problem))
         return NULL;
-    uses_tls = credentials_use_tls(&credentials, address);
-    timeout_ns = greeting_timeout_ns();
-    if (uses_tls && !tls_be_client(credentials.token.fingerprint, problem))
-        return NULL;
-    struct attempt attempt = {.proof = *claims};
-    memcpy(attempt.proof.secret, credentials.token.secret, SECRET_BYTES);
-    if (!try_endpoints(&attempt, address, credentials.insecure, problem))
-        return NULL;
+    session_route = attempt.route;
     memcpy(session_id, attempt.verdict.session, sizeof session_id);
     memcpy(session_secret, attempt.verdict.secret, sizeof session_secret);
     *grace_ns = (int64_t)smaller((uint64_t)attempt.verdict.grace_ns, LONGEST_GRACE_NS);
@@ -243,11 +289,14 @@ struct conduit *dial_first(const struct address *address, const struct proof *cl
 
 struct conduit *dial_again(unsigned strand, char problem[LINK_PROBLEM_BYTES], bool *final)
 {
-    struct attempt attempt = {.preface = {.flags = PREFACE_JOINS, .strand = strand},
-                              .proof.strand = strand,
+    int64_t timeout_ns = greeting_timeout_ns();
+    struct attempt attempt = {.route = session_route,
+                              .preface = {.flags = PREFACE_JOINS, .strand = strand},
+                              .said.proof.strand = strand,
+                              .timeout_ns = timeout_ns,
                               .deadline = clock_ns() + timeout_ns};
     memcpy(attempt.preface.session, session_id, sizeof session_id);
-    memcpy(attempt.proof.secret, session_secret, sizeof session_secret);
+    memcpy(attempt.said.proof.secret, session_secret, sizeof session_secret);
     // The kernel repeats an unanswered SYN ever more slowly, so a fresh try finds the way sooner.
     if (!connect_and_prove(&attempt, attempt.deadline - timeout_ns / 2)) {
         snprintf(problem, LINK_PROBLEM_BYTES, "%.*s", LINK_PROBLEM_BYTES - 1, attempt.problem.text);

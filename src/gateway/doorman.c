@@ -75,8 +75,8 @@ static void receive(void)
 
 static void judge(struct visitor *visitor)
 {
-    if (CRYPTO_memcmp(visitor->proof.secret, orders.secret, SECRET_BYTES) != 0 ||
-        visitor->proof.strand != visitor->preface.strand) {
+    if (CRYPTO_memcmp(visitor->said.proof.secret, orders.secret, SECRET_BYTES) != 0 ||
+        visitor->said.proof.strand != visitor->preface.strand) {
         visitor_refuse(visitor, OUTCOME_TRY_AGAIN, "it tried to join a session that is not its own",
                        "the session is another client's; start the program again");
         return;
@@ -85,7 +85,7 @@ static void judge(struct visitor *visitor)
     if (!orders.link)
         visitor->conduit->close(visitor->conduit); // its next try finds the session gone
     else if (visitor_admit(visitor, (struct verdict){0}))
-        link_adopt(orders.link, visitor->proof.strand, visitor->conduit);
+        link_adopt(orders.link, visitor->said.proof.strand, visitor->conduit);
     pthread_mutex_unlock(&link_lock);
 }
 

@@ -16,6 +16,7 @@
 #include "gateway/visitor.h"
 #include "wire/socket.h"
 
+#define MANAGER_PATIENCE_S 30
 #define REVOKED_LINGER_NS (5 * NS_PER_S)
 
 static struct handover handover;
@@ -78,7 +79,7 @@ static bool refuse(struct visitor *visitor, const char *cause, const char *refus
 static bool check_token(struct visitor *visitor)
 {
     static const uint8_t none[SECRET_BYTES];
-    memcpy(token_secret, visitor->proof.secret, sizeof token_secret);
+    memcpy(token_secret, visitor->said.proof.secret, sizeof token_secret);
     if (memcmp(token_secret, none, sizeof none) == 0)
         return refuse(visitor, "it has no token",
                       "it needs a token; run `culvert token create NAME` at the server, and put "
@@ -109,9 +110,9 @@ static bool identify(struct visitor *visitor)
     else if (!check_token(visitor))
         return false;
     memcpy(origin.address, handover.peer.text, sizeof origin.address);
-    origin.pid = (pid_t)visitor->proof.pid;
-    origin.uid = visitor->proof.uid;
-    origin.machine = visitor->proof.machine;
+    origin.pid = (pid_t)visitor->said.proof.pid;
+    origin.uid = visitor->said.proof.uid;
+    origin.machine = visitor->said.proof.machine;
     return true;
 }
 
@@ -221,6 +222,44 @@ static struct link *start_session(struct visitor *visitor)
     return NULL;
 }
 
+static bool ask_manager(const struct question *question, struct offer_answer *answer,
+                        struct welcome *welcome)
+{
+    struct hello hello = {.preamble = {PROTOCOL_MAGIC, PROTOCOL_VERSION},
+                          .service = SERVICE_CONTROL,
+                          .inquiry = {.version = INQUIRY_VERSION, .verb = question->verb}};
+    hello_add_requests(&hello, question->memory, question->job);
+    int socket = verb_is_for_placement(question->verb) &&
+                         socket_send(WORKER_MANAGER_FD, &origin, sizeof origin, -1)
+                     ? ask_for_worker(&hello)
+                     : -1;
+    if (socket < 0)
+        return false;
+    struct timeval limit = {.tv_sec = MANAGER_PATIENCE_S};
+    setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
+    bool answered = socket_receive(socket, welcome, sizeof *welcome, NULL) && !*welcome->refusal &&
+                    socket_receive(socket, answer, sizeof *answer, NULL);
+    close(socket);
+    return answered;
+}
+
+static void answer_question(struct visitor *visitor)
+{
+    struct welcome welcome = {0};
+    struct offer_answer answer;
+    if (!ask_manager(&visitor->said.question, &answer, &welcome)) {
+        welcome.refusal[sizeof welcome.refusal - 1] = '\0';
+        const char *cause = *welcome.refusal ? welcome.refusal : "it gave no answer; see its log";
+        refuse(visitor, cause, cause);
+        return;
+    }
+    struct verdict verdict = {0};
+    verdict.offer = answer.offer;
+    memcpy(verdict.refusal, answer.lack, sizeof answer.lack);
+    if (visitor_admit(visitor, verdict))
+        visitor->conduit->close(visitor->conduit);
+}
+
 // A refusal is logged where it is made, so it is no abnormal end.
 int be_far(void)
 {
@@ -231,8 +270,13 @@ int be_far(void)
         !visitor_open(&visitor, socket, &handover.preface))
         return EXIT_SUCCESS;
     visitor.peer = handover.peer;
-    struct link *link =
-        await_proof(&visitor) && identify(&visitor) ? start_session(&visitor) : NULL;
+    if (!await_proof(&visitor) || !identify(&visitor))
+        return EXIT_SUCCESS;
+    if (handover.preface.flags & PREFACE_ASKS) {
+        answer_question(&visitor);
+        return EXIT_SUCCESS;
+    }
+    struct link *link = start_session(&visitor);
     if (!link)
         return EXIT_SUCCESS;
     struct far_options options = {ask_for_worker, make_cache_folder(), handover.terms.cache_bytes};

@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
@@ -13,6 +14,7 @@
 #include "base/text_file.h"
 #include "base/thread.h"
 #include "bridge/bridge.h"
+#include "gateway/choice.h"
 #include "gateway/dial.h"
 #include "gateway/roles.h"
 #include "wire/socket.h"
@@ -92,17 +94,12 @@ static struct proof describe(int client)
                           .machine = hash_word(kernel, standing.innermost)};
 }
 
-static struct link *start_session(const char *server, int client, struct problem *problem)
+static struct link *start_session(const struct choice *choice, int client, struct problem *problem)
 {
-    struct address address;
-    const char *flaw = address_parse(server, TO_CONNECT, &address);
-    if (flaw) {
-        problem_set(problem, "%s", flaw);
-        return NULL;
-    }
     struct proof claims = describe(client);
     struct link_options options = {.bulk_strands = bulk_strands(), .dial = dial_again};
-    struct conduit *first = dial_first(&address, &claims, &options.grace_ns, problem);
+    struct conduit *first = dial_first(&choice->address, choice->endpoints, choice->endpoint_count,
+                                       &claims, &options.grace_ns, problem);
     if (!first)
         return NULL;
     has_session = true;
@@ -113,7 +110,19 @@ static struct link *start_session(const char *server, int client, struct problem
     return link;
 }
 
-int be_near(const char *server, bool detached)
+static int refuse(int client, const char *servers, const char *cause)
+{
+    char refusal[LONG_REFUSAL_BYTES];
+    if (!shares_standard_error) {
+        log_warn("cannot use the upstream server at %.100s: %s", servers, cause);
+        snprintf(refusal, sizeof refusal, "its upstream server at %.100s failed: %.700s", servers,
+                 cause);
+    }
+    greeting_refuse_at_length(client, shares_standard_error ? cause : refusal);
+    return EXIT_SUCCESS;
+}
+
+int be_near(const char *servers, bool detached)
 {
     static struct hello hello;
     int client;
@@ -126,18 +135,22 @@ int be_near(const char *server, bool detached)
         greeting_refuse(client, "its gateway cannot start: %m; check `ulimit -u` and `ulimit -n`");
         return EXIT_SUCCESS;
     }
-    struct problem problem;
-    struct link *link = start_session(server, client, &problem);
-    if (!link && detached) {
-        greeting_refuse(client, "%s", problem.text);
-    } else if (!link) {
-        log_warn("cannot use the upstream server at %s: %s", server, problem.text);
-        greeting_refuse(client, "its upstream server at %s failed: %s", server, problem.text);
-    }
-    if (!link)
+    static struct choice choice;
+    if (!choose_server(servers, &hello, &choice))
+        return refuse(client, servers, choice.failure);
+    if (detached && choice.was_among_several && choice.address.scheme == SCHEME_UNIX) {
+        greeting_refer(client, choice.address.text);
         return EXIT_SUCCESS;
+    }
+    struct problem problem;
+    struct link *link = start_session(&choice, client, &problem);
+    if (!link && choice.was_among_several)
+        snprintf(choice.failure, sizeof choice.failure, "%s: %s", choice.address.text,
+                 problem.text);
+    if (!link)
+        return refuse(client, servers, choice.was_among_several ? choice.failure : problem.text);
     name_command(client, &hello);
-    int status = bridge_near(link, client, &hello, server);
+    int status = bridge_near(link, client, &hello, choice.address.text);
     release_standard_error();
     link_close(link);
     return status;

@@ -3,7 +3,7 @@
 #include <stdbool.h>
 
 // Stands in for a worker, on the client's machine. Detached, it was started by the client itself.
-int be_near(const char *server, bool detached);
+int be_near(const char *servers, bool detached);
 
 // Stands in for a client, on the server's machine.
 int be_far(void);

@@ -63,10 +63,10 @@ enum hearing visitor_hear(struct visitor *visitor)
     enum hearing hearing = visitor->is_shaking_hands ? shake_hands(visitor) : HEARING_DONE;
     if (hearing != HEARING_DONE)
         return hearing;
-    while (visitor->heard < sizeof visitor->proof) {
-        ssize_t got =
-            visitor->conduit->read(visitor->conduit, (char *)&visitor->proof + visitor->heard,
-                                   sizeof visitor->proof - visitor->heard);
+    size_t size = introduction_size(&visitor->preface);
+    while (visitor->heard < size) {
+        ssize_t got = visitor->conduit->read(
+            visitor->conduit, (char *)&visitor->said + visitor->heard, size - visitor->heard);
         if (got <= 0)
             return got < 0 ? has_left(visitor) : wait_more(visitor);
         visitor->heard += (size_t)got;

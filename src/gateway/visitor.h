@@ -14,7 +14,7 @@ struct visitor {
     int64_t deadline;
     bool is_shaking_hands;
     size_t heard;
-    struct proof proof;
+    struct introduction said;
 };
 
 // Takes the socket over, even on failure.
@@ -22,7 +22,7 @@ bool visitor_open(struct visitor *visitor, int socket, const struct preface *pre
 
 enum hearing {
     HEARING_WAITS, // for the socket to be readable, or for the deadline
-    HEARING_DONE,  // the proof is whole
+    HEARING_DONE,  // the introduction is whole
     HEARING_ENDED  // the cause was logged, and the connection closed
 };
 

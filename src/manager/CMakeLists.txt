@@ -4,7 +4,7 @@ add_library(manager STATIC admission.c clients.c policy.c run_folder.c tenants.c
             workers.c)
 target_sources(manager PRIVATE turns.c turns_bell.c turns_policy.c)
 target_link_libraries(manager PUBLIC access confine-support roster wire)
-target_sources(manager PRIVATE gpu_choice.c gpu_sampler.c gpus.c quotas.c)
+target_sources(manager PRIVATE gpu_choice.c gpu_sampler.c gpus.c placement.c quotas.c)
 target_sources(manager PRIVATE suspension.c)
 target_link_libraries(manager PUBLIC nvml-reader)
 

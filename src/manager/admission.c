@@ -80,8 +80,10 @@ static bool give_worker(int socket, const struct hello *hello, const struct orig
 // An upstream server has the clients, but does not know that this one takes no more.
 static bool is_for_manager(const struct hello *hello)
 {
+    bool asks_for_room =
+        hello->inquiry.verb == VERB_ROOM || verb_is_for_placement(hello->inquiry.verb);
     return hello->service == SERVICE_CONTROL &&
-           (!workers_are_upstream() || (manager_is_draining() && hello->inquiry.verb == VERB_ROOM));
+           (!workers_are_upstream() || (manager_is_draining() && asks_for_room));
 }
 
 static void admit_labelled(int socket, struct hello *hello, const struct origin *origin)

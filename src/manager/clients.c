@@ -12,6 +12,7 @@
 
 #include "access/hex.h"
 #include "base/log.h"
+#include "manager/placement.h"
 #include "manager/run_folder.h"
 #include "manager/workers.h"
 
@@ -184,6 +185,7 @@ void client_forget(struct client *client)
         link = &(*link)->next;
     if (*link)
         *link = client->next;
+    placement_note_end(client);
     name_file(client, CLIENT_FILE_SUFFIX, name);
     run_file_remove(name);
     name_file(client, ACCOUNT_FILE_SUFFIX, name);

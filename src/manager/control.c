@@ -10,6 +10,7 @@
 
 #include "access/crowd.h"
 #include "manager/control_view.h"
+#include "manager/placement.h"
 #include "manager/suspension.h"
 
 #define ACTION_PATIENCE_S 300 // a suspension copies all of a client's GPU memory
@@ -19,6 +20,7 @@ struct asker {
     int socket;
     struct viewer viewer;
     struct inquiry inquiry;
+    struct applicant applicant;
     int64_t asked;
     int64_t deadline;
     uint32_t ticket;
@@ -68,7 +70,8 @@ __attribute__((format(printf, 2, 3))) static bool refuse(const struct asker *ask
 
 static bool is_query(const struct asker *asker)
 {
-    return asker->inquiry.verb == VERB_LIST || asker->inquiry.verb == VERB_ROOM;
+    return asker->inquiry.verb == VERB_LIST || asker->inquiry.verb == VERB_ROOM ||
+           verb_is_for_placement(asker->inquiry.verb);
 }
 
 static struct client *subject_of(const struct asker *asker)
@@ -129,8 +132,22 @@ static bool send_more(struct asker *asker)
     return asker->sent < size && clock_ns() < asker->deadline;
 }
 
+static bool make_offer(const struct asker *asker)
+{
+    // A job that is here must hear so soon, and a claim follows an offer, whose survey will do.
+    if (asker->inquiry.verb == VERB_OFFER &&
+        placement_presence(&asker->applicant) != JOB_RUNS_HERE && !view_is_ready(asker->asked))
+        return true;
+    struct offer_answer answer =
+        placement_answer(&asker->applicant, (enum verb)asker->inquiry.verb);
+    send(asker->socket, &answer, sizeof answer, MSG_DONTWAIT | MSG_NOSIGNAL);
+    return false;
+}
+
 static bool attend(struct asker *asker)
 {
+    if (verb_is_for_placement(asker->inquiry.verb))
+        return make_offer(asker);
     if (!is_query(asker))
         return await_action(asker);
     if (!asker->answer) {
@@ -149,7 +166,7 @@ static void make_room(void)
     for (size_t i = 0; i < asker_count; i++)
         sources[i] = (uintptr_t)askers[i].viewer.tenant;
     size_t seat = crowd_pick(sources, asker_count);
-    if (!askers[seat].answer)
+    if (!askers[seat].answer && !verb_is_for_placement(askers[seat].inquiry.verb))
         refuse(&askers[seat], "too many commands are waiting for the server; see `culvert ps` for "
                               "the outcome of this one");
     dismiss(seat);
@@ -162,7 +179,7 @@ static bool is_understood(int socket, const struct inquiry *inquiry)
                         "the server speaks control version %u and the client version %u; use the "
                         "same release of culvert on both sides",
                         INQUIRY_VERSION, inquiry->version);
-    else if (inquiry->verb < VERB_LIST || inquiry->verb > VERB_HOLD ||
+    else if (inquiry->verb < VERB_LIST || inquiry->verb > VERB_CLAIM ||
              inquiry->flags & ~(uint32_t)INQUIRY_OWN_PARTY)
         greeting_refuse(socket, "the server does not know this command; use the same release of "
                                 "culvert on both sides");
@@ -180,6 +197,8 @@ void control_admit(int socket, const struct hello *hello, const struct origin *o
     struct asker asker = {.socket = fcntl(socket, F_DUPFD_CLOEXEC, 0),
                           .viewer = {tenant, is_operator && !only_party, only_party, origin->party},
                           .inquiry = hello->inquiry,
+                          .applicant = {tenant, *origin, hello_number(hello, SETTING_JOB),
+                                        hello_number(hello, SETTING_MEMORY)},
                           .asked = clock_ns()};
     if (asker.socket < 0) {
         greeting_refuse(socket, "the server has no file descriptors left; raise its `ulimit -n`");

@@ -128,7 +128,7 @@ static void take_hello(const struct guest *guest)
 static void take_preface(const struct guest *guest)
 {
     uint32_t flags = guest->preface.flags;
-    if (flags & ~(uint32_t)(PREFACE_TLS | PREFACE_JOINS)) {
+    if (flags & ~(uint32_t)(PREFACE_TLS | (flags & PREFACE_JOINS ? PREFACE_JOINS : PREFACE_ASKS))) {
         log_warn("refused %s: its preface is malformed", guest->peer.text);
         stream_refuse(guest->socket, OUTCOME_FINAL,
                       "the client's preface is malformed; use the same release of culvert on both "

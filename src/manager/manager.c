@@ -181,7 +181,7 @@ bool manager_run(struct manager_options *options)
     } else if (workers_open(&options->backend)) {
         if (!options->private_to)
             run_folder_open(options->listeners[0].address.text);
-        if (options->confines && !*options->backend.upstream.text)
+        if (options->confines && !*options->backend.upstream)
             confine_report();
         clients_open(&(struct confinement){options->confines, options->terms.state});
         clients_take_over();

@@ -50,7 +50,7 @@ bool workers_open(const struct backend *backend)
     if (!install_path(CUDA_WORKER, cuda_program) || !install_path(NVML_WORKER, nvml_program) ||
         !install_path(GATEWAY_PROGRAM, gateway_program))
         return false;
-    spawn_prepare(*backend->upstream.text);
+    spawn_prepare(*backend->upstream);
     roster = roster_create();
     if (roster < 0)
         log_error("cannot create shared memory: %s; see `culvert doctor`", strerror(errno));
@@ -110,7 +110,7 @@ static struct worker *start(const char *const *arguments, const struct bequest *
 bool worker_start(enum service service, bool warm, struct tenant *tenant, const char *devices,
                   struct idle_worker *worker, char *problem, size_t capacity)
 {
-    const char *for_upstream[] = {gateway_program, "near", libraries.upstream.text, NULL};
+    const char *for_upstream[] = {gateway_program, "near", libraries.upstream, NULL};
     const char *for_cuda[] = {cuda_program, "--driver", libraries.driver, warm ? "--warm" : NULL,
                               NULL};
     const char *for_nvml[] = {nvml_program, "--driver",     libraries.driver,
@@ -125,7 +125,7 @@ bool worker_start(enum service service, bool warm, struct tenant *tenant, const 
     }
     snprintf(client->devices, sizeof client->devices, "%s", devices);
     bequest.devices = client->devices;
-    struct worker *slot = *libraries.upstream.text
+    struct worker *slot = *libraries.upstream
                               ? start(for_upstream, &nothing, worker, problem, capacity)
                               : start(service == SERVICE_CUDA ? for_cuda : for_nvml, &bequest,
                                       worker, problem, capacity);
@@ -328,5 +328,5 @@ size_t workers_alive(void)
 
 bool workers_are_upstream(void)
 {
-    return *libraries.upstream.text;
+    return *libraries.upstream;
 }

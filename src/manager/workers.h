@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <sys/types.h>
 
+#include "base/config.h"
 #include "manager/clients.h"
 #include "manager/watch.h"
 
@@ -12,7 +13,7 @@
 struct backend {
     char driver[PATH_MAX];
     char nvml[PATH_MAX];
-    struct address upstream; // if it has a text, near gateways to it take the workers' place
+    char upstream[SERVER_LIST_BYTES]; // unless it is empty, near gateways take the workers' place
 };
 
 // A worker that has no client yet.

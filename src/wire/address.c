@@ -6,10 +6,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/numbers.h"
 #include "base/text_file.h"
 
+#define SPACES " \t\r\n"
+#define SEPARATORS "," SPACES
 #define HOST_CID 2
 #define LOCAL_CID 1
 #define SECRET_DIGITS_SHOWN 16 // more after the prefix make it a token, rather than a host's name
@@ -106,6 +109,11 @@ static const char *read_host_and_port(char *host, enum address_use use, struct a
     return vsock ? read_cid(host, use, address) : read_host(host, use, address);
 }
 
+static bool has_scheme(const char *text, enum scheme scheme)
+{
+    return strncasecmp(text, schemes[scheme], strlen(schemes[scheme])) == 0;
+}
+
 const char *address_parse(const char *text, enum address_use use, struct address *address)
 {
     char copy[512];
@@ -116,7 +124,7 @@ const char *address_parse(const char *text, enum address_use use, struct address
         return "the address has over 511 bytes; check it";
     char *trimmed = text_trim(copy);
     for (size_t i = 0; i < COUNT_OF(schemes); i++) {
-        if (strncasecmp(trimmed, schemes[i], strlen(schemes[i])) != 0)
+        if (!has_scheme(trimmed, (enum scheme)i))
             continue;
         char *rest = trimmed + strlen(schemes[i]);
         address->scheme = (enum scheme)i;
@@ -127,6 +135,41 @@ const char *address_parse(const char *text, enum address_use use, struct address
     }
     return "the address has no known scheme; write it as unix:PATH, tls://HOST:PORT, "
            "tcp://HOST:PORT or vsock:CID:PORT";
+}
+
+static size_t first_length(const char *list)
+{
+    if (!has_scheme(list, SCHEME_UNIX))
+        return strcspn(list, SEPARATORS);
+    for (const char *comma = list; (comma = strchr(comma, ',')); comma++)
+        for (enum scheme scheme = 0; scheme < COUNT_OF(schemes); scheme++)
+            if (has_scheme(comma + 1 + strspn(comma + 1, SPACES), scheme))
+                return access(list + strlen(schemes[SCHEME_UNIX]), F_OK) == 0
+                           ? strlen(list)
+                           : (size_t)(comma - list);
+    return strlen(list);
+}
+
+const char *address_list_next(const char **list, struct address *address)
+{
+    char entry[513]; // one more than an address can have
+    const char *start = *list + strspn(*list, SEPARATORS);
+    size_t length = first_length(start);
+    snprintf(entry, sizeof entry, "%.*s", (int)smaller(length, sizeof entry), start);
+    const char *rest = start + length + strspn(start + length, SEPARATORS);
+    *list = *rest ? rest : NULL;
+    return address_parse(entry, TO_CONNECT, address);
+}
+
+const char *address_list_parse(const char *list, struct address *first, bool *has_several)
+{
+    const char *flaw = address_list_next(&list, first);
+    *has_several = list;
+    for (struct address next; list && !flaw;)
+        if (!(flaw = address_list_next(&list, &next)) && first->scheme == SCHEME_UNIX &&
+            next.scheme != SCHEME_UNIX)
+            *first = next;
+    return flaw;
 }
 
 void address_spell(struct address *address)

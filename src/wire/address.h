@@ -1,5 +1,6 @@
 // Where a server is: unix:PATH, tls://HOST:PORT, tcp://HOST:PORT or vsock:CID:PORT.
 #pragma once
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/un.h>
 
@@ -30,6 +31,14 @@ enum address_use {
 
 // Returns NULL, or what is wrong and how to mend it.
 const char *address_parse(const char *text, enum address_use use, struct address *address);
+
+// Reads the first address of a list, as address_parse does, and moves `*list` to the next or to
+// NULL. Commas or white space separate them. A path ends only at a comma that a scheme follows, and
+// not even there if the rest of the list names a file.
+const char *address_list_next(const char **list, struct address *address);
+
+// Checks every address. `first` gets the first that is no Unix socket, or else the very first.
+const char *address_list_parse(const char *list, struct address *first, bool *has_several);
 
 // Renews `text` after a change to the rest.
 void address_spell(struct address *address);

@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/config.h"
+#include "base/job.h"
 #include "base/log.h"
 #include "base/quantities.h"
 #include "base/settings.h"
@@ -22,6 +23,7 @@
 
 #define REQUEST_BYTES 80 // of the numbers that a client adds to the variables in its hello
 #define WELCOME_TIMEOUT_S 30
+#define GATEWAY_TIMEOUTS 3 // to ask several servers, to claim room at one, and to connect
 #define LABEL_OFFSET (HELLO_ENVIRONMENT_BYTES - sizeof(struct hello_label) - 8)
 
 static const struct preamble own_preamble = {PROTOCOL_MAGIC, PROTOCOL_VERSION};
@@ -115,16 +117,16 @@ bool memory_limit_parse(const char *text, uint64_t *bytes)
     return size_parse(text, bytes) && *bytes >= MIB;
 }
 
-// The processes of one job must number the GPUs alike.
-static uint64_t own_job(void)
+char *hello_add_requests(struct hello *hello, uint64_t memory, uint64_t job)
 {
-    const char *names[] = {settings[SETTING_JOB].name, "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID"};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        const char *value = getenv(names[i]);
-        if (value && *value)
-            return hash_bytes(i, value, strlen(value)) | 1;
-    }
-    return hash_word(0, (uint64_t)getpgrp()) | 1;
+    char *end = hello->environment;
+    while (*end)
+        end += strlen(end) + 1;
+    if (hello->environment + sizeof hello->environment - end < REQUEST_BYTES)
+        return NULL;
+    snprintf(end, REQUEST_BYTES, "%s=%" PRIu64 "%c%s=%" PRIu64, settings[SETTING_MEMORY].name,
+             memory, '\0', settings[SETTING_JOB].name, job);
+    return end;
 }
 
 // Returns where they went, for the caller to clear again; NULL on failure.
@@ -132,18 +134,14 @@ static char *add_requests(struct hello *hello, struct problem *cause)
 {
     char text[64];
     uint64_t bytes = 0;
-    char *end = hello->environment;
-    while (*end)
-        end += strlen(end) + 1;
-    if (setting_text(SETTING_MEMORY, text, sizeof text) && !memory_limit_parse(text, &bytes))
+    if (setting_text(SETTING_MEMORY, text, sizeof text) && !memory_limit_parse(text, &bytes)) {
         problem_set(cause, "CULVERT_MEMORY=%s is " MEMORY_LIMIT_FLAW, text);
-    else if (hello->environment + sizeof hello->environment - end < REQUEST_BYTES)
+        return NULL;
+    }
+    char *added = hello_add_requests(hello, bytes, own_job());
+    if (!added)
         problem_set(cause, "the CUDA variables leave no room in the greeting; shorten them");
-    else if (snprintf(end, REQUEST_BYTES, "%s=%" PRIu64 "%c%s=%" PRIu64,
-                      settings[SETTING_MEMORY].name, bytes, '\0', settings[SETTING_JOB].name,
-                      own_job()) > 0)
-        return end;
-    return NULL;
+    return added;
 }
 
 bool greeting_admit(int socket, int attached)
@@ -162,6 +160,24 @@ void greeting_refuse(int socket, const char *format, ...)
     socket_send(socket, &welcome, sizeof welcome, -1);
 }
 
+void greeting_refuse_at_length(int socket, const char *refusal)
+{
+    char bytes[sizeof own_preamble + LONG_REFUSAL_BYTES] = "";
+    memcpy(bytes, &own_preamble, sizeof own_preamble);
+    snprintf(bytes + sizeof own_preamble, LONG_REFUSAL_BYTES, "%s", refusal);
+    socket_send(
+        socket, bytes,
+        larger(sizeof(struct welcome), sizeof own_preamble + strlen(bytes + sizeof own_preamble)),
+        -1);
+}
+
+void greeting_refer(int socket, const char *address)
+{
+    struct welcome welcome = {.preamble = {REFERRAL_MAGIC, PROTOCOL_VERSION}};
+    snprintf(welcome.refusal, sizeof welcome.refusal, "%s", address);
+    socket_send(socket, &welcome, sizeof welcome, -1);
+}
+
 static void set_receive_timeout(int socket, int seconds)
 {
     struct timeval limit = {.tv_sec = seconds};
@@ -174,14 +190,34 @@ int64_t greeting_timeout_ns(void)
                             10 * NS_PER_S);
 }
 
-static bool hear_welcome(int socket, int timeout_s, int *attached, struct problem *cause)
+struct reply {
+    struct problem cause;
+    char whole_refusal[LONG_REFUSAL_BYTES]; // empty unless the server refused
+    bool refers;                            // so `cause` holds an address
+};
+
+static void note_refusal(int socket, const struct welcome *welcome, struct reply *reply)
+{
+    char *text = reply->whole_refusal;
+    size_t length = strnlen(welcome->refusal, sizeof welcome->refusal);
+    memcpy(text, welcome->refusal, length);
+    ssize_t more = length == sizeof welcome->refusal
+                       ? recv(socket, text + length, LONG_REFUSAL_BYTES - length - 1, MSG_DONTWAIT)
+                       : 0;
+    text[length + (more > 0 ? (size_t)more : 0)] = '\0';
+}
+
+static bool hear_welcome(int socket, int timeout_s, int *attached, struct reply *reply)
 {
     struct welcome welcome;
+    struct problem *cause = &reply->cause;
     set_receive_timeout(socket, timeout_s);
     if (!socket_receive(socket, &welcome, sizeof welcome, attached))
         return problem_set(cause, "%s; see the server's log",
                            errno == EAGAIN ? "it did not answer in time"
                                            : "it closed the connection");
+    if ((reply->refers = welcome.preamble.magic == REFERRAL_MAGIC))
+        return problem_set(cause, "%.*s", (int)sizeof welcome.refusal, welcome.refusal);
     if (welcome.preamble.magic != PROTOCOL_MAGIC)
         return problem_set(cause, "it is not a culvert server; check the address");
     if (welcome.preamble.version != PROTOCOL_VERSION)
@@ -189,8 +225,10 @@ static bool hear_welcome(int socket, int timeout_s, int *attached, struct proble
                            "it speaks protocol version %u and this client speaks version %u; use "
                            "the same release of culvert on both sides",
                            welcome.preamble.version, PROTOCOL_VERSION);
-    if (welcome.refusal[0])
-        return problem_set(cause, "%.*s", (int)sizeof welcome.refusal, welcome.refusal);
+    if (welcome.refusal[0]) {
+        note_refusal(socket, &welcome, reply);
+        return false;
+    }
     set_receive_timeout(socket, 0);
     return true;
 }
@@ -205,28 +243,28 @@ static int hang_up(int socket, int *attached)
 }
 
 static int greet_server(const struct address *address, const struct hello *hello, int *attached,
-                        struct problem *cause)
+                        struct reply *reply)
 {
     int socket = socket_connect(&address->place);
     if (socket < 0) {
-        problem_set(cause, "%s; %s", strerror(errno),
+        problem_set(&reply->cause, "%s; %s", strerror(errno),
                     errno == EACCES ? "ask for write permission on the socket"
                                     : "start one with `culvert serve`");
         return -1;
     }
     socket_send(socket, hello, sizeof *hello, -1); // a refusal may be waiting even if this fails
-    return hear_welcome(socket, WELCOME_TIMEOUT_S, attached, cause) ? socket
+    return hear_welcome(socket, WELCOME_TIMEOUT_S, attached, reply) ? socket
                                                                     : hang_up(socket, attached);
 }
 
-static int greet_gateway(const struct address *address, const struct hello *hello, int *attached,
-                         struct problem *cause)
+static int greet_gateway(const char *servers, const struct hello *hello, int *attached,
+                         struct reply *reply)
 {
-    int socket = launch_gateway(address->text, hello, cause);
+    int socket = launch_gateway(servers, hello, &reply->cause);
     if (socket < 0)
         return -1;
-    int timeout_s = WELCOME_TIMEOUT_S + (int)(greeting_timeout_ns() / NS_PER_S);
-    return hear_welcome(socket, timeout_s, attached, cause) ? socket : hang_up(socket, attached);
+    int timeout_s = WELCOME_TIMEOUT_S + (int)(GATEWAY_TIMEOUTS * greeting_timeout_ns() / NS_PER_S);
+    return hear_welcome(socket, timeout_s, attached, reply) ? socket : hang_up(socket, attached);
 }
 
 static bool can_be_shared(int file)
@@ -238,16 +276,26 @@ static bool can_be_shared(int file)
 }
 
 static int greet(const struct address *address, const struct hello *hello, int *attached,
-                 struct problem *cause)
+                 struct reply *reply)
 {
     if (address->scheme == SCHEME_UNIX) {
-        int socket = greet_server(address, hello, attached, cause);
+        int socket = greet_server(address, hello, attached, reply);
         if (socket < 0 || hello->service == SERVICE_CONTROL || can_be_shared(*attached))
             return socket;
         log_info("%s cannot share memory, so a gateway carries the calls", address->text);
         hang_up(socket, attached);
     }
-    return greet_gateway(address, hello, attached, cause);
+    return greet_gateway(address->text, hello, attached, reply);
+}
+
+static int greet_one_of(const char *servers, const struct hello *hello, int *attached,
+                        struct reply *reply)
+{
+    struct address local;
+    int socket = greet_gateway(servers, hello, attached, reply);
+    if (reply->refers && !address_parse(reply->cause.text, TO_CONNECT, &local))
+        return greet(&local, hello, attached, reply);
+    return socket;
 }
 
 int greeting_connect(struct hello *hello, int *attached, char *problem, size_t capacity)
@@ -255,32 +303,43 @@ int greeting_connect(struct hello *hello, int *attached, char *problem, size_t c
     return greeting_connect_to(NULL, hello, attached, problem, capacity);
 }
 
+static int greet_named(const char *text, struct hello *hello, int *attached, char *problem,
+                       size_t capacity)
+{
+    struct reply reply = {0};
+    struct address address;
+    bool has_several;
+    const char *flaw = address_list_parse(text, &address, &has_several);
+    char *added = flaw ? NULL : add_requests(hello, &reply.cause);
+    int socket = !added        ? -1
+                 : has_several ? greet_one_of(text, hello, attached, &reply)
+                               : greet(&address, hello, attached, &reply);
+    if (added)
+        memset(added, 0, REQUEST_BYTES);
+    if (socket >= 0)
+        return socket;
+    const char *cause = flaw ? flaw : *reply.whole_refusal ? reply.whole_refusal : reply.cause.text;
+    if (has_several && !flaw)
+        snprintf(problem, capacity, "cannot use the listed servers: %s", cause);
+    else
+        snprintf(problem, capacity, "cannot use the server at %.511s: %s", without_secret(text),
+                 cause);
+    return -1;
+}
+
 int greeting_connect_to(const char *server, struct hello *hello, int *attached, char *problem,
                         size_t capacity)
 {
-    char text[512];
+    char configured[SERVER_LIST_BYTES];
     struct problem cause;
-    struct address address;
     *attached = -1;
     hello->preamble = own_preamble;
-    if (server) {
-        snprintf(text, sizeof text, "%s", server);
-    } else if (!config_server(text, sizeof text, &cause)) {
+    if (!server && !config_server(configured, sizeof configured, &cause))
         snprintf(problem, capacity, "%s", cause.text);
-        return -1;
-    }
-    if (!*text) {
+    else if (!*(server = server ? server : configured))
         snprintf(problem, capacity,
                  "no server is named: set CULVERT_SERVER, or start the program with `culvert run`");
-        return -1;
-    }
-    const char *flaw = address_parse(text, TO_CONNECT, &address);
-    char *added = flaw ? NULL : add_requests(hello, &cause);
-    int socket = added ? greet(&address, hello, attached, &cause) : -1;
-    if (added)
-        memset(added, 0, REQUEST_BYTES);
-    if (socket < 0)
-        snprintf(problem, capacity, "cannot use the server at %s: %s", without_secret(text),
-                 flaw ? flaw : cause.text);
-    return socket;
+    else
+        return greet_named(server, hello, attached, problem, capacity);
+    return -1;
 }

@@ -9,6 +9,7 @@
 #include "wire/inquiry.h"
 
 #define PROTOCOL_MAGIC 0x76756c63U
+#define REFERRAL_MAGIC 0x72766c63U
 #define PROTOCOL_VERSION 1U
 
 // A worker finds its socket to the manager here. It receives one `struct hello` on it, with the
@@ -66,11 +67,23 @@ int greeting_connect(struct hello *hello, int *attached, char *problem, size_t c
 int greeting_connect_to(const char *server, struct hello *hello, int *attached, char *problem,
                         size_t capacity);
 
+// Adds the memory that a client asks for, and its job, to a hello's variables. Returns where they
+// went, or NULL if there is no room.
+char *hello_add_requests(struct hello *hello, uint64_t memory, uint64_t job);
+
 // How long either end of a new connection waits for the other to identify itself.
 int64_t greeting_timeout_ns(void);
 
 bool greeting_admit(int socket, int attached);
 __attribute__((format(printf, 2, 3))) void greeting_refuse(int socket, const char *format, ...);
+
+// For a near gateway: a refusal that may be longer than a welcome holds, whose rest follows it.
+#define LONG_REFUSAL_BYTES 850
+void greeting_refuse_at_length(int socket, const char *refusal);
+
+// For a near gateway that chose a Unix socket from a list: has the client greet that one itself. It
+// sends a welcome with REFERRAL_MAGIC, and the address in place of a refusal.
+void greeting_refer(int socket, const char *address);
 
 // Whether the counts and strings of a received hello are within their bounds.
 bool hello_is_valid(const struct hello *hello);

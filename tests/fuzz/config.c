@@ -88,7 +88,7 @@ static void try_client_config(void)
 {
     static struct config config;
     struct problem problem;
-    if (!config_read(&config, &problem)) {
+    if (!config_load(&config, &problem)) {
         expect_explained(&problem);
         return;
     }
