@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "cli/ava.h"
 #include "cli/program_environment.h"
 #include "cli/target.h"
 
@@ -47,17 +48,21 @@ static int run(char **arguments)
     struct target target = {0};
     const char *trace = NULL;
     const char *memory = NULL;
+    const char *guest_config = NULL;
     uint64_t bytes;
     bool stats = false;
     while (options_remain(&options))
         if (!target_option(&options, &target) && !option_flag(&options, "--stats", &stats) &&
             !option_text(&options, "--trace", &trace) &&
+            !option_text(&options, "--config", &guest_config) &&
             !option_text(&options, "--memory", &memory))
             option_unknown(&options);
     if (!*options.rest)
         usage_error(&run_command, "no program was given; write `culvert run -- PROGRAM`");
     if (memory && !memory_limit_parse(memory, &bytes))
         usage_error(&run_command, "--memory '%.60s' is " MEMORY_LIMIT_FLAW, memory);
+    if (guest_config && !ava_apply(guest_config, &target, &memory))
+        return EXIT_CULVERT_FAILED;
     target_choose(&run_command, &target);
 
     if ((trace && !start_trace(trace)) || !target_open(&target) || !program_environment_set())
@@ -75,11 +80,13 @@ static int run(char **arguments)
 
 const struct command run_command = {
     .name = "run",
-    .arguments =
-        TARGET_ARGUMENTS " [--memory SIZE] [--stats] [--trace FILE] -- PROGRAM [ARGUMENT]...",
+    .arguments = TARGET_ARGUMENTS
+    " [--memory SIZE]\n"
+    "        [--config FILE] [--stats] [--trace FILE] -- PROGRAM [ARGUMENT]...",
     .summary = "Run a program, and the processes it starts, through culvert",
     .options = TARGET_OPTIONS
     "  --memory SIZE  let each process hold at most this much GPU memory, such as 8GiB\n"
+    "  --config FILE  take the server and the memory from an AvA guest.conf\n"
     "  --stats        print calls, round trips, bytes and the slowest waits at exit\n"
     "  --trace FILE   write a timeline of the calls, which Perfetto opens\n",
     .run = run,
