@@ -1,6 +1,7 @@
 """Lists of servers and names with several addresses: the choice, and keeping a job together."""
 
 import json
+import random
 import re
 import signal
 import socket
@@ -177,6 +178,19 @@ def test_path_with_a_comma_is_one_address(build, start_server, short_path, name)
     assert_works(server, address)
     shown = build.run(build.culvert, "run", "--server", address, "printenv", "CULVERT_SERVER")
     assert shown.stdout == address + "\n"
+
+
+def test_any_spelling_of_a_list_reads_the_same(build):
+    chance = random.Random(8)
+    kinds = ["tls://a:1", "tcp://[::1]:2", "vsock:2:3", "unix:/a b", "unix:/c,d", "unix:/tls:e"]
+    for _ in range(25):
+        addresses = chance.choices(kinds, k=chance.randint(1, 6))
+        text = addresses[0]
+        for before, address in zip(addresses, addresses[1:], strict=False):
+            gaps = [",", " , ", ",\r\n"] + ([] if before.startswith("unix") else [" ", "\n", ",,"])
+            text += chance.choice(gaps) + address[:3].upper() + address[3:]
+        shown = build.run(build.culvert, "run", "--server", text, "printenv", "CULVERT_SERVER")
+        assert shown.stdout == ",".join(addresses) + "\n", text
 
 
 def test_upstream_takes_a_list_and_a_file_of_tokens(fleet, start_server, short_path):
