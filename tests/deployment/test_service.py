@@ -1,6 +1,7 @@
 """The systemd unit: as systemd-analyze judges it, and from its package in a virtual machine."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -33,6 +34,22 @@ def test_systemd_accepts_the_unit(build, tmp_path):
 
 def test_the_unit_is_hardened():
     output_of(program("systemd-analyze"), "security", "--offline=yes", "--threshold=40", UNIT)
+
+
+def system_calls_in(names):
+    for name in names:
+        if name.startswith("@"):
+            listing = output_of(program("systemd-analyze"), "syscall-filter", name)
+            yield from system_calls_in(re.findall(r"^ +([@\w-]+)$", listing, re.MULTILINE))
+        else:
+            yield name
+
+
+def test_the_unit_allows_each_call_that_a_worker_may_make():
+    rules = (ROOT / "src/confine/system_calls.c").read_text()
+    allowed = re.search("^SystemCallFilter=(.*)", UNIT.read_text(), re.MULTILINE)[1].split()
+    wanted = set(re.findall(r"CALL\((\w+)\)", rules))
+    assert "ioctl" in wanted and wanted - set(system_calls_in(allowed)) == set()
 
 
 @pytest.fixture
