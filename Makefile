@@ -58,8 +58,9 @@ test: fuzzers
 	@scripts/lint $(BUILD)
 	$(call build,$(BUILD)-asan,address$(comma)undefined,all test-programs)
 	$(call build,$(BUILD)-tsan,thread,all test-programs)
-	@[ ! -f .deps/release/packages ] || { cmake -S . -B $(BUILD)-release -G Ninja --toolchain cmake/Release.cmake \
-		>/dev/null && cmake --build $(BUILD)-release --target cuda-client nvml-client culvert-devnode; }
+	@[ ! -f .deps/release/packages ] || { \
+		cmake -S . -B $(BUILD)-release -G Ninja --toolchain cmake/Release.cmake --no-warn-unused-cli >/dev/null && \
+		cmake --build $(BUILD)-release --target cuda-client nvml-client culvert-devnode; }
 	@CULVERT_BUILD=$(BUILD):$(BUILD)-asan:$(BUILD)-tsan .deps/venv/bin/pytest -q -n auto $(PYTEST_ARGS)
 
 test-deployment:

@@ -1,7 +1,7 @@
 # What an installation holds, by component. The programs find each other by these relative paths, so
 # they are not GNUInstallDirs', and the drivers' names stay out of every folder that the loader searches.
 
-# A release links OpenSSL and LZ4 in. conda-forge has these other libraries only as shared ones.
+# A release links OpenSSL, LZ4 and libconfig in. conda-forge has these other libraries only as shared ones.
 if(CULVERT_RELEASE_DEPS)
   set_target_properties(culvert PROPERTIES INSTALL_RPATH $ORIGIN/../lib/culvert-bundled)
   set_target_properties(culvert-worker culvert-nvml-worker PROPERTIES

@@ -140,6 +140,13 @@ def test_a_release_loads_no_openssl_module_from_where_it_was_built(unpacked):
     assert folders == {b"/usr/lib/culvert-bundled"}
 
 
+def test_a_release_reads_avas_config(unpacked):
+    config = unpacked / "guest.conf"
+    config.write_text("channel = ;\n")
+    result = attempt(unpacked / "bin/culvert", "run", "--config", config, "--", "true")
+    assert "syntax error" in result.stderr
+
+
 def build_old_demo(build, output):
     sources = ROOT / "examples/saxpy.cu"
     without_cxx_runtime = "-Xcompiler=-fno-exceptions,-fno-threadsafe-statics"
