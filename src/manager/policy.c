@@ -243,7 +243,7 @@ static bool add_section(struct reading *reading, const char *tenant)
         policy->sections = more;
     }
     reading->section = &policy->sections[policy->count++];
-    *reading->section = (struct section){0};
+    *reading->section = (struct section){.line = reading->line};
     memcpy(reading->section->tenant, tenant, strlen(tenant));
     return true;
 }
@@ -269,10 +269,9 @@ static bool read_heading(struct reading *reading, char *line)
     if (earlier && earlier->line)
         return problem_set(reading->problem, "line %u has this section already; join the two",
                            earlier->line);
-    if (is_default)
-        reading->section = &reading->policy->fallback;
-    else if (!add_section(reading, tenant))
-        return false;
+    if (!is_default)
+        return add_section(reading, tenant);
+    reading->section = &reading->policy->fallback;
     reading->section->line = reading->line;
     return true;
 }

@@ -228,6 +228,8 @@ bool worker_assign(struct idle_worker worker, int socket, const struct hello *he
     struct worker *slot = slot_of(worker.pid);
     if (!slot || !slot->client || slot->assigned)
         return false;
+    if (adopted_check_at != NEVER) // one that has just ended must not count against the newcomer
+        adopted_check_at = 0;
     client_begin(slot->client, origin, hello);
     note_client(slot);
     if (!socket_send(worker.channel, hello, sizeof *hello, socket))

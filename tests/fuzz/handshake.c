@@ -31,9 +31,9 @@ int __wrap_accept4(int listener, struct sockaddr *place, const socklen_t *size, 
 void __wrap_gateways_route(int socket, const struct preface *preface, const struct peer *peer)
 {
     REQUIRE(preface->preamble.version == STREAM_VERSION);
-    REQUIRE(preface->flags <= (PREFACE_TLS | PREFACE_JOINS));
+    REQUIRE(preface->flags <= (PREFACE_TLS | PREFACE_JOINS | PREFACE_ASKS));
     struct visitor visitor;
-    struct preface clear = {preface->preamble}; // TLS is OpenSSL's to parse
+    struct preface clear = {preface->preamble, preface->flags & PREFACE_ASKS}; // TLS is OpenSSL's
     REQUIRE(visitor_open(&visitor, dup(socket), &clear));
     enum hearing hearing = visitor_hear(&visitor);
     REQUIRE(hearing != HEARING_WAITS);
@@ -78,6 +78,7 @@ void fuzz_write_seeds(void)
     }
     seed_text(ADDRESS_TO_CONNECT, "unix:/run/culvert.sock");
     seed_text(ADDRESS_TO_CONNECT, "tls://[::1]:7000");
+    seed_text(ADDRESS_TO_CONNECT, "unix:/a,b,tls://gpu:7000, vsock:2:5");
     seed_text(ADDRESS_TO_CONNECT, " TCP://localhost:80/");
     seed_text(ADDRESS_TO_LISTEN, "tls://*:0");
     seed_text(ADDRESS_TO_LISTEN, "vsock:*:5");
@@ -109,6 +110,12 @@ static void try_address(const char *text, enum address_use use)
     struct address address;
     struct address again;
     REQUIRE(without_secret(text));
+    for (const char *rest = text; rest;) {
+        const char *before = rest;
+        if (address_list_next(&rest, &address))
+            break;
+        REQUIRE(!rest || rest > before);
+    }
     if (address_parse(text, use, &address))
         return;
     REQUIRE(!address_parse(address.text, use, &again));
