@@ -41,7 +41,10 @@ static int open_bundle(struct problem *problem)
     if (!path)
         problem_set(problem, "standard input is not a container's state; " ONLY_FOR_RUNTIMES);
     else if (bundle < 0)
-        problem_set(problem, "cannot open the bundle %.300s: %m; " ONLY_FOR_RUNTIMES, path);
+        problem_set(problem,
+                    "cannot open the bundle %.300s: %m; let the container's root user search the "
+                    "folders above it",
+                    path);
     free(path);
     free(state);
     return bundle;
