@@ -192,11 +192,13 @@ CUresult module_variables(CUmodule module, struct variables *variables)
     struct span total;
     struct span weights;
     struct span managed;
+    struct span plain = {0};
     TRY(variable_named(&total, module, "device_total"));
     TRY(variable_named(&weights, module, "weights"));
     TRY(variable_named(&managed, module, "managed_total"));
+    variable_named(&plain, module, "total"); // only some programs have it
     *variables = (struct variables){(uint32_t *)total.start, (uint32_t *)weights.start,
-                                    (uint32_t *)managed.start};
+                                    (uint32_t *)managed.start, (uint32_t *)plain.start};
     return CUDA_SUCCESS;
 }
 

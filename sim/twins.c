@@ -147,7 +147,7 @@ static void say_number(struct kernel_run *run)
 static void raise_totals(struct kernel_run *run)
 {
     const struct number_argument *in = run->arguments;
-    *run->variables.device_total += run->variables.weights[in->number % WEIGHT_COUNT];
+    *run->variables.device_total += run->variables.weights[in->number % 4];
     *run->variables.managed_total += 1;
 }
 
@@ -199,6 +199,12 @@ static void vector_add(struct kernel_run *run)
     uint32_t *sum = reach_words(run, in->sum, count);
     for (size_t i = 0; i < count; i++)
         sum[i] = a[i] + b[i];
+}
+
+static void add_weights(struct kernel_run *run)
+{
+    for (size_t i = 0; i < covered(run, WEIGHT_COUNT); i++)
+        *reach_words(run, run->variables.total, 1) += run->variables.weights[i];
 }
 
 struct unpack_arguments {
@@ -300,6 +306,7 @@ const struct twin twins[] = {
                                                    FIELD(unpack_arguments, slot),
                                                    FIELD(unpack_arguments, factor),
                                                    FIELD(unpack_arguments, last)}},
+    {"_Z11add_weightsv", add_weights, {{0}}, .uses_variables = true},
     {"_Z5greeti", greet, .parameters = ONE_NUMBER},
     {"_Z7add_rowPhm", add_row, .parameters = BYTES_AND_SIZE},
     {"_Z11raise_bytesPhm", raise_bytes, .parameters = BYTES_AND_SIZE},
@@ -310,8 +317,9 @@ const struct twin twins[] = {
 
 const struct twin_variable twin_variables[] = {
     {"device_total", sizeof(uint32_t), {1000}, false},
-    {"weights", sizeof(uint32_t[WEIGHT_COUNT]), {1, 2, 3, 4}, false},
+    {"weights", sizeof(uint32_t[WEIGHT_COUNT]), {1, 2, 3, 4, 5, 6, 7, 8}, false},
     {"managed_total", sizeof(uint32_t), {50}, true},
+    {"total", sizeof(uint32_t), {1000}, false},
     {0},
 };
 

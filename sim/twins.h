@@ -6,7 +6,7 @@
 #include "call.h"
 
 #define PARAMETER_LIMIT 8
-#define WEIGHT_COUNT 4
+#define WEIGHT_COUNT 8
 
 struct shape {
     unsigned grid[3];
@@ -19,6 +19,7 @@ struct variables {
     uint32_t *device_total;
     uint32_t *weights;
     uint32_t *managed_total;
+    uint32_t *total;
 };
 
 struct kernel_run {
