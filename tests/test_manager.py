@@ -193,6 +193,18 @@ def test_listens_on_several_sockets_for_its_owner_only(start_server, short_path,
         assert refusal_from(connect(path, hello())) == ""
 
 
+@pytest.mark.parametrize("mode", ["660", "0666"])
+def test_sockets_get_the_mode_that_was_asked_for(start_server, mode):
+    server = start_server("--socket-mode", mode)
+    assert stat.S_IMODE(server.socket.stat().st_mode) == int(mode, 8)
+
+
+@pytest.mark.parametrize("mode", ["", "rw", "680", "-600", "060", "4660"])
+def test_a_bad_socket_mode_is_refused(build, mode):
+    result = build.run(build.culvert, "serve", "--sim", "--socket-mode", mode)
+    assert result.returncode == 2 and "--socket-mode" in result.stderr
+
+
 def test_stale_socket_is_replaced(start_server, short_path, connect):
     stale = short_path / "stale"
     with socket.socket(socket.AF_UNIX) as dead:

@@ -66,6 +66,7 @@ def test_every_option_and_variable_is_described(build):
     names = r"--[a-z][a-z-]+|CULVERT_[A-Z_]+"
     offered = set(re.findall(names, "".join(helps)))
     assert len(offered) > 35
+    offered.remove("--device")  # a container engine's
     assert offered == set(re.findall(names, text_of("docs/configuration.md")))
 
 

@@ -1,9 +1,12 @@
 """Runs the cases of programs/*.cu over TLS, and checks what only a distant worker brings."""
 
+import os
 import re
+import signal
 
 import pytest
-from harness import MODES, assert_passes_silently
+from family import Family, role_of
+from harness import MODES, assert_passes_silently, children_of, finish, wait_until
 from test_programs import TWO_DEVICES, cases_in
 from tls_server import TlsServer
 
@@ -99,3 +102,23 @@ def round_trips(server, steps):
 
 def test_a_step_costs_one_round_trip(remote):
     assert round_trips(remote, 60) - round_trips(remote, 10) == 50
+
+
+@pytest.mark.concurrent
+def test_a_program_that_exits_with_its_gateway_is_not_taken_for_an_outage(build, short_path):
+    """As in a container. The gateway dies after the program's destructors, and before its end."""
+    with Family() as family, TlsServer(build, short_path, "--grace", "1h") as server:
+        family.awaited.add(server.process.pid)
+        client = build.start(
+            build.program("checked-work"), 1, 4096, "lingering", env=server.client_environment()
+        )
+        family.awaited.add(client.pid)
+        assert client.stdout.readline().startswith("ready")
+        (gateway,) = [pid for pid in family.members() if role_of(pid) == "near"]
+        print(file=client.stdin, flush=True)
+        os.waitid(os.P_PID, client.pid, os.WSTOPPED)
+        os.kill(gateway, signal.SIGKILL)
+        os.kill(client.pid, signal.SIGCONT)
+        assert finish(client).returncode == 0
+        wait_until(lambda: not children_of(server.process.pid), "the server has let go")
+        assert "warn" not in server.log()

@@ -22,6 +22,7 @@ static struct side side;
 static const struct far_options *options;
 static enum service service; // zero before the hello
 static bool was_welcomed;
+static bool client_is_exiting;
 static const struct status *status;
 static int64_t leave_at = NEVER;
 
@@ -122,6 +123,10 @@ static bool receive_for_cuda(const struct parcel *parcel, size_t size)
     case PARCEL_LANE_CREDIT:
         lanes_receive(parcel, size);
         return true;
+    case PARCEL_EXITING:
+        client_is_exiting = true;
+        link_expect_end(session_link);
+        return true;
     case PARCEL_MAP:
         hand_over(parcel->token, far_memory_map(parcel));
         return true;
@@ -201,7 +206,7 @@ int bridge_far(struct link *link, const struct far_options *own_options)
     if (options->cache_folder)
         image_cache_open(options->cache_folder, options->cache_bytes);
     const char *failure = session_run(link, &side);
-    if (*failure)
+    if (*failure && !client_is_exiting)
         log_warn("a remote client's session has ended: %s", failure);
     if (side.socket >= 0)
         close(side.socket);

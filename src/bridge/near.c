@@ -25,6 +25,7 @@ static struct side side;
 static const struct hello *hello;
 static bool hello_was_sent;
 static bool was_welcomed;
+static bool client_is_exiting;
 static struct distant_page *page;
 static struct ring notes;
 static uint64_t notes_seen;
@@ -37,6 +38,8 @@ static void read_socket(void)
     if (hello->service == SERVICE_CONTROL ||
         !socket_receive(side.socket, &control, sizeof control, &file)) {
         session_finish();
+    } else if (control.kind == CONTROL_EXITING) {
+        client_is_exiting = true;
     } else if (control.kind == CONTROL_FILE) {
         if (!handle_map_put(&files, control.number, (void *)((intptr_t)file + DESCRIPTOR_BIAS)))
             session_fail("the gateway ran out of memory");
@@ -77,6 +80,13 @@ static bool obey_notes(void)
     return notes.position != before;
 }
 
+static void announce_exit(void)
+{
+    session_send((struct parcel){.kind = PARCEL_EXITING}, NULL, 0);
+    session_breathe();
+    page->exit_is_announced = true;
+}
+
 // The look at the lanes comes first, so that the requests it finds have all their notes ahead.
 static bool send_news(void)
 {
@@ -84,6 +94,8 @@ static bool send_news(void)
         session_send((struct parcel){.kind = PARCEL_HELLO}, hello, sizeof *hello);
         return hello_was_sent = true;
     }
+    if (client_is_exiting && page && !page->exit_is_announced)
+        announce_exit();
     bool starts_work = lanes_look();
     bool any = obey_notes();
     any |= near_memory_send(starts_work);

@@ -36,6 +36,8 @@ enum parcel_kind {
     PARCEL_TICKET,       // the ticket at `token` has reached `number`
     PARCEL_IMAGE_ANSWER, // `number` is 1 if the file `token` is wanted
     PARCEL_ANSWER,       // the next bytes of the answer to an inquiry; none at its end
+
+    PARCEL_EXITING, // from near to far: if the connection breaks now, nobody will come back
 };
 
 struct parcel {

@@ -1,5 +1,6 @@
 // Picks values out of the JSON that a container runtime gives its hooks. A value is a pointer to
 // its first character. Each function takes NULL, and returns it for what is absent or malformed.
+// The hook needs only three strings, and so spares every client a library for them.
 #pragma once
 
 const char *json_member(const char *object, const char *name);

@@ -34,9 +34,26 @@ struct serve_options {
     struct session_terms terms;
     int64_t suspend_idle_ns;
     unsigned warm;
+    mode_t socket_mode;
     bool sim;
     bool insecure;
 };
+
+static bool mode_option(struct options *options, struct serve_options *chosen)
+{
+    const char *text;
+    char *end;
+    if (!option_text(options, "--socket-mode", &text))
+        return false;
+    unsigned long mode = strtoul(text, &end, 8);
+    if (*end || mode > ACCESSPERMS || !(mode & S_IWUSR))
+        usage_error(&serve_command,
+                    "--socket-mode '%.60s' is no octal mode that lets the owner write; use 600, "
+                    "660 or 666",
+                    text);
+    chosen->socket_mode = (mode_t)mode;
+    return true;
+}
 
 static bool listen_option(struct options *options, struct serve_options *chosen)
 {
@@ -70,7 +87,7 @@ static void read_options(char **arguments, struct serve_options *chosen)
             !option_number(&options, "--warm", 0, WARM_LIMIT, &chosen->warm) &&
             !option_duration(&options, "--suspend-idle", LONGEST_IDLE_NS,
                              &chosen->suspend_idle_ns) &&
-            !metrics_option(&options, chosen) &&
+            !metrics_option(&options, chosen) && !mode_option(&options, chosen) &&
             !option_text(&options, "--driver", &chosen->driver) &&
             !option_text(&options, "--upstream", &chosen->upstream) &&
             !option_text(&options, "--token-file", &chosen->token_file) &&
@@ -200,7 +217,8 @@ static void close_listeners(struct manager_options *manager)
 static bool open_listeners(const struct serve_options *chosen, struct manager_options *manager)
 {
     for (size_t i = 0; i < chosen->place_count; i++, manager->listener_count++)
-        if (!listener_open(&manager->listeners[i], &chosen->places[i], chosen->insecure))
+        if (!listener_open(&manager->listeners[i], &chosen->places[i], chosen->socket_mode,
+                           chosen->insecure))
             return false;
     return !*chosen->metrics.text || metrics_open(&chosen->metrics);
 }
@@ -217,7 +235,8 @@ static bool read_config(const struct manager_options *manager)
 
 static int serve(char **arguments)
 {
-    struct serve_options chosen = {.terms = {.grace_ns = -1, .cache_bytes = DEFAULT_CACHE_BYTES}};
+    struct serve_options chosen = {.terms = {.grace_ns = -1, .cache_bytes = DEFAULT_CACHE_BYTES},
+                                   .socket_mode = S_IRUSR | S_IWUSR};
     read_options(arguments, &chosen);
     // The flag also binds near gateways, which read the variable.
     char grace[32];
@@ -256,16 +275,18 @@ const struct command serve_command = {
     .arguments = "[--listen ADDR]... [--sim | --driver FILE | --upstream ADDR] [--warm N]\n"
                  "        [--config FILE] [--no-confine] [--suspend-idle DURATION]\n"
                  "        [--state DIR] [--grace DURATION] [--cache SIZE] [--token-file FILE] "
-                 "[--insecure]\n        [--metrics HOST:PORT]",
+                 "[--insecure]\n        [--metrics HOST:PORT] [--socket-mode MODE]",
     .summary =
         "Offer this machine's GPUs, or another server's. SIGTERM drains it, and SIGINT ends it",
     .options =
         "  --listen ADDR  listen on unix:PATH, tls://HOST:PORT, tcp://HOST:PORT or "
         "vsock:CID:PORT;\n"
-        "                 may be repeated. * is any host or CID, and port 0 any free port. Only a\n"
-        "                 Unix socket's owner can connect until you chmod it; the others need a\n"
-        "                 token (default: $XDG_RUNTIME_DIR/culvert/socket, else\n"
+        "                 may be repeated. * is any host or CID, and port 0 any free port. All "
+        "but\n"
+        "                 unix: need a token (default: $XDG_RUNTIME_DIR/culvert/socket, else\n"
         "                 /run/culvert/socket for root and /tmp/culvert-UID/socket for others)\n"
+        "  --socket-mode MODE\n"
+        "                 who may connect to the Unix sockets, as for chmod (default: 600)\n"
         "  --config FILE  read tenants and their limits from FILE, and again on SIGHUP\n"
         "  --no-confine   let workers do all that the server's user can\n"
         "  --sim          use the simulated driver, which needs no GPU\n"

@@ -1,10 +1,16 @@
 #include "client/distant.h"
 
+#include <unistd.h>
+
+#include "base/clock.h"
 #include "base/log.h"
 #include "client/allocations.h"
 #include "client/lanes.h"
 #include "client/mirrors.h"
 #include "client/streams.h"
+
+#define EXIT_PATIENCE_NS (200 * NS_PER_MS)
+#define EXIT_POLL_US 100
 
 struct distant_page *distant_page;
 _Atomic long callbacks_outstanding;
@@ -26,6 +32,17 @@ void distant_tell(struct note note)
                               .patience = &reply_patience};
     ring_write(&notes, &note, sizeof note);
     pthread_mutex_unlock(&lock);
+}
+
+// The end of a container kills the gateway before its goodbye, and the server would take that for
+// an outage. This is only a notice, since later destructors may still call the driver.
+__attribute__((destructor)) static void announce_exit(void)
+{
+    if (!connection.distant || connection.refusal || !connection_send(CONTROL_EXITING, 0, -1))
+        return;
+    int64_t deadline = clock_ns() + EXIT_PATIENCE_NS;
+    while (!distant_page->exit_is_announced && clock_ns() < deadline)
+        usleep(EXIT_POLL_US);
 }
 
 void distant_expose(struct span span)

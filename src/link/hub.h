@@ -6,9 +6,9 @@
 struct hub {
     // The first greeting settles these, before any bulk strand starts. `dial` never changes.
     struct link_options options;
-    int64_t ping_ns;    // the longest that a live end stays quiet on strand 0
-    int64_t silence_ns; // after which a connection is given up
-    int64_t outage_ns;  // from the last sign of life to the link's end
+    int64_t ping_ns;           // the longest that a live end stays quiet on strand 0
+    int64_t silence_ns;        // after which a connection is given up
+    _Atomic int64_t outage_ns; // from the last sign of life to the link's end
 
     struct bell bell; // the owner's
     struct transfers outgoing, incoming;

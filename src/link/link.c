@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "link/trunk.h"
 
+#define PINGS_AFTER_NOTICE 3
 #define CLOSING_NS NS_PER_S
 #define OWN_WATCHES 2 // the bell and strand 0
 #define LAST_READS 1024
@@ -254,6 +255,11 @@ void link_close(struct link *link)
 const char *link_failure(const struct link *link)
 {
     return link->failure;
+}
+
+void link_expect_end(struct link *link)
+{
+    link->hub.outage_ns = PINGS_AFTER_NOTICE * link->hub.ping_ns;
 }
 
 bool link_peer_said_goodbye(const struct link *link)

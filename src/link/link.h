@@ -35,6 +35,9 @@ void link_adopt(struct link *link, unsigned strand, struct conduit *conduit);
 // threads have ended by then, so it also waits for any dial() that is under way.
 void link_close(struct link *link);
 
+// The peer may vanish without a goodbye, so from now on an outage of a few seconds ends the link.
+void link_expect_end(struct link *link);
+
 // NULL while the link lives. Else why it ended, as a clause such as "the connection was lost for 60
 // seconds"; messages that came before the end can still be read.
 const char *link_failure(const struct link *link);

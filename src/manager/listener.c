@@ -41,23 +41,23 @@ static bool remove_if_stale(const struct sockaddr_un *place)
     return true;
 }
 
-static bool bind_for_owner(int socket, const struct sockaddr_un *place)
+static bool bind_with_mode(int socket, const struct sockaddr_un *place, mode_t mode)
 {
-    mode_t mask = umask(S_IXUSR | S_IRWXG | S_IRWXO);
+    mode_t mask = umask(~mode & ACCESSPERMS);
     int status = bind(socket, (const struct sockaddr *)place, sizeof *place);
     umask(mask);
     return status == 0;
 }
 
-static bool open_unix(struct listener *listener)
+static bool open_unix(struct listener *listener, mode_t mode)
 {
     const struct sockaddr_un *place = &listener->address.place;
     if (!remove_if_stale(place))
         return false;
     struct stat facts;
     int entrance = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (entrance < 0 || !bind_for_owner(entrance, place) || listen(entrance, SOMAXCONN) != 0 ||
-        lstat(place->sun_path, &facts) != 0) {
+    if (entrance < 0 || !bind_with_mode(entrance, place, mode) ||
+        listen(entrance, SOMAXCONN) != 0 || lstat(place->sun_path, &facts) != 0) {
         log_error(CANNOT_LISTEN "%s; %s", place->sun_path, strerror(errno),
                   errno == ENOENT ? "create its folder first"
                                   : "choose a path in a folder that you can write to");
@@ -118,13 +118,14 @@ static bool open_network(struct listener *listener, bool insecure, struct proble
     return false;
 }
 
-bool listener_open(struct listener *listener, const struct address *address, bool insecure)
+bool listener_open(struct listener *listener, const struct address *address, mode_t mode,
+                   bool insecure)
 {
     *listener = (struct listener){
         .address = *address,
         .takes_clear = address->scheme == SCHEME_VSOCK ? insecure : address->scheme != SCHEME_TLS};
     if (address->scheme == SCHEME_UNIX)
-        return open_unix(listener);
+        return open_unix(listener, mode);
     struct problem problem;
     if (open_network(listener, insecure, &problem))
         return true;

@@ -12,8 +12,9 @@ struct listener {
     ino_t inode;            // of the file, so that a successor's is not removed
 };
 
-// Only the owner may connect to a Unix socket, which replaces the file that a dead server left.
+// A Unix socket gets the permissions `mode`, and replaces the file that a dead server left.
 // `insecure` allows clear connections from other machines and VMs. Logs any failure.
-bool listener_open(struct listener *listener, const struct address *address, bool insecure);
+bool listener_open(struct listener *listener, const struct address *address, mode_t mode,
+                   bool insecure);
 
 void listener_close(struct listener *listener);

@@ -131,7 +131,7 @@ const char *metrics_parse(const char *text, struct address *address)
 bool metrics_open(const struct address *address)
 {
     struct listener listener;
-    if (!listener_open(&listener, address, true))
+    if (!listener_open(&listener, address, 0, true))
         return false;
     event_set_log_callback(log_for_libevent);
     base = event_base_new();

@@ -14,6 +14,7 @@ enum control_kind {
     CONTROL_CALLBACK_LANE = 2, // the lane on which the worker asks and the client answers
     CONTROL_FILE = 3,          // a file for a call to come, with its token; or one that is exported
     CONTROL_SLOW_FILES = 4, // from a gateway, with no file: files may come long after their calls
+    CONTROL_EXITING = 5,    // to a gateway, with no file: the program has begun to exit
 };
 
 // A bit of `has_output`, which gateways pass on and older clients take for text.

@@ -39,6 +39,7 @@ struct distant_page {
     char loss[1024]; // why the session ended, written before the heartbeat stops; or empty
     _Atomic uint64_t image_bytes_offered;
     _Atomic uint64_t image_bytes_sent;
+    _Atomic uint32_t exit_is_announced; // CONTROL_EXITING has been passed on
     struct ring_counters note_counters;
     uint8_t notes[NOTE_RING_BYTES];
 };

@@ -1,8 +1,9 @@
-// checked-work SEED BYTES idle|busy: takes that much of the GPU, computes a checked result and says
-// "ready". When its input ends it does so once more, and prints how often it did. A busy one goes
-// on computing in between.
+// checked-work SEED BYTES idle|busy|lingering: takes that much of the GPU, computes a checked
+// result and says "ready". When its input ends it does so once more, and prints how often it did. A
+// busy one goes on computing in between. A lingering one stops itself at the very end of its exit.
 #include <cuda.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -50,6 +51,15 @@ static void compute(CUdeviceptr words)
     }
 }
 
+// Streams are flushed after all destructors have run.
+static ssize_t stop_at_flush(void *cookie, const char *bytes, size_t size)
+{
+    (void)cookie;
+    (void)bytes;
+    raise(SIGSTOP);
+    return (ssize_t)size;
+}
+
 int main(int argc, char **argv)
 {
     if (argc != 4)
@@ -57,6 +67,8 @@ int main(int argc, char **argv)
     dice.state = strtoull(argv[1], NULL, 10);
     size_t bytes = strtoull(argv[2], NULL, 10);
     int pause_ms = strcmp(argv[3], "busy") == 0 ? 2 : -1;
+    if (strcmp(argv[3], "lingering") == 0)
+        fputc(0, fopencookie(NULL, "w", (cookie_io_functions_t){.write = stop_at_flush}));
     CUcontext context;
     CUmodule module;
     CUdeviceptr words;
