@@ -94,7 +94,7 @@ static bool start_in(const char *folder, const struct backend *backend, struct s
     snprintf(place->sun_path, sizeof place->sun_path, "%s" SOCKET_NAME, folder);
     struct address address = {.scheme = SCHEME_UNIX, .place = *place};
     address_spell(&address);
-    if (!listener_open(&options.listeners[0], &address, false))
+    if (!listener_open(&options.listeners[0], &address, S_IRUSR | S_IWUSR, false))
         return false;
     int error = detach_server(&options, folder);
     if (error) {
