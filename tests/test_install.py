@@ -55,9 +55,10 @@ def test_the_client_alone_uses_a_server_and_names_what_it_lacks(build, server, t
     assert not [name for name in files_in(prefix) if re.search("worker|-sim|systemd", name)]
     culvert = prefix / "bin/culvert"
     output_of(culvert, "run", "--server", server.address, "--", build.root / "examples/saxpy")
-    refusal = attempt(culvert, "serve", "--sim", "--listen", f"{server.address}2")
-    assert refusal.returncode == 1
-    assert "culvert-server" in refusal.stderr
+    for driver in ["--sim"], ["--driver", build.sim_dir / "libcuda.so.1"]:
+        refusal = attempt(culvert, "serve", *driver, "--listen", f"{server.address}2")
+        assert refusal.returncode == 1
+        assert "culvert-server" in refusal.stderr
 
 
 def test_uninstalling_leaves_what_is_not_ours(build, tmp_path):

@@ -130,6 +130,9 @@ bool credentials_export(const char *token_file, bool insecure)
 
 bool backend_choose(bool sim, struct backend *backend)
 {
+    char worker[PATH_MAX];
+    if (!install_find(CUDA_WORKER, worker))
+        return false;
     if (sim)
         return install_find(SIM_FOLDER "/" DRIVER_SONAME, backend->driver) &&
                install_path(SIM_FOLDER "/" NVML_SONAME, backend->nvml);
