@@ -51,7 +51,8 @@ def test_the_readmes_commands_work(build, short_path, monkeypatch, session):
 
 def test_the_readmes_goals_exist():
     goals = set(re.findall(r"\bmake (\w+)", "".join(README_BLOCKS)))
-    assert {"demo", "test"} <= goals <= set(re.findall(r"^(\w+):", text_of("Makefile"), re.M))
+    phony = re.search(r"^\.PHONY:(.*)", text_of("Makefile"), re.M)[1]
+    assert {"demo", "test"} <= goals <= set(phony.split())
 
 
 def test_the_demo_runs(build):
