@@ -80,6 +80,11 @@ const char *link_failure(const struct link *link)
     return NULL;
 }
 
+// This link has no outages.
+void link_expect_end(struct link *link)
+{
+}
+
 bool link_peer_said_goodbye(const struct link *link)
 {
     return peers.has_left;
@@ -245,6 +250,7 @@ void fuzz_write_seeds(void)
     add((struct parcel){PARCEL_IMAGE_OFFER, 0, 2, {0, 4}}, &hash, sizeof hash);
     add((struct parcel){PARCEL_IMAGE, 0, 2}, NULL, 0);
     add((struct parcel){PARCEL_LANE, CALLBACK_LANE}, NULL, 0);
+    add((struct parcel){PARCEL_EXITING}, NULL, 0);
     seed_end();
 
     seed_add_byte(SERVICE_NVML);
