@@ -52,6 +52,7 @@ fuzzers:
 fuzz: fuzzers
 	@tests/fuzz/run-all $(BUILD)-fuzz $(FUZZ_SECONDS) $(FUZZERS)
 
+# Many tests mostly wait, so more run at once than there are cores.
 test: fuzzers
 	@scripts/get-dependencies test
 	$(call build,$(BUILD),,all test-programs)
@@ -61,7 +62,7 @@ test: fuzzers
 	@[ ! -f .deps/release/packages ] || { \
 		cmake -S . -B $(BUILD)-release -G Ninja --toolchain cmake/Release.cmake --no-warn-unused-cli >/dev/null && \
 		cmake --build $(BUILD)-release --target cuda-client nvml-client culvert-devnode; }
-	@CULVERT_BUILD=$(BUILD):$(BUILD)-asan:$(BUILD)-tsan .deps/venv/bin/pytest -q -n auto $(PYTEST_ARGS)
+	@CULVERT_BUILD=$(BUILD):$(BUILD)-asan:$(BUILD)-tsan .deps/venv/bin/pytest -q -n $$(($$(nproc) + 2)) $(PYTEST_ARGS)
 
 test-deployment:
 	@scripts/get-dependencies test

@@ -42,7 +42,7 @@ CASE(new_threads_do_not_inherit_a_default_stream)
 // A thread's calls may come after a pause, while others are busy.
 CASE(threads_keep_their_stream_and_capture_over_pauses)
 {
-    uint32_t *words = device_words(1), done = 0;
+    uint32_t *words = device_words(2), done = 0;
     cudaStream_t busy = new_stream(), captured = new_stream(), idle = new_stream();
     in_threads(4, [&](int role) {
         unsigned long long own = role == 1 ? id_of(nullptr) : 0;
@@ -56,7 +56,7 @@ CASE(threads_keep_their_stream_and_capture_over_pauses)
                 OK(cudaStreamBeginCapture(captured, cudaStreamCaptureModeThreadLocal));
             usleep(3000);
             if (role == 1) {
-                OK(cudaMemsetAsync(words, 0, sizeof *words));
+                OK(cudaMemsetAsync(words + 1, 0, sizeof *words));
                 EXPECT(id_of(nullptr) == own);
             } else if (role == 2) {
                 OK(cudaStreamEndCapture(captured, &graph));
