@@ -114,3 +114,16 @@ uint64_t cgroup_core_quota(void)
     }
     return cores;
 }
+
+uint64_t machine_available_memory(void)
+{
+    static const char label[] = "MemAvailable:";
+    FILE *file = fopen("/proc/meminfo", "re");
+    uint64_t available = UINT64_MAX;
+    for (char line[128]; file && available == UINT64_MAX && fgets(line, sizeof line, file);)
+        if (strncmp(line, label, strlen(label)) == 0)
+            available = strtoull(line + strlen(label), NULL, 10) * KIB;
+    if (file)
+        fclose(file);
+    return available;
+}

@@ -11,5 +11,8 @@ struct cgroup_memory {
 // The level of the hierarchy with the least room left.
 struct cgroup_memory cgroup_tightest_memory(void);
 
+// What the kernel could give without swapping, whatever the cgroup allows.
+uint64_t machine_available_memory(void);
+
 // Whole cores.
 uint64_t cgroup_core_quota(void);

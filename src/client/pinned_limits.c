@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/resource.h>
 
 #include "base/cgroup.h"
@@ -19,25 +18,12 @@ static size_t in_mib(size_t size)
     return size / MIB + (size % MIB != 0);
 }
 
-static uint64_t available_memory(void)
-{
-    static const char label[] = "MemAvailable:";
-    FILE *file = fopen("/proc/meminfo", "re");
-    uint64_t available = UINT64_MAX;
-    for (char line[128]; file && available == UINT64_MAX && fgets(line, sizeof line, file);)
-        if (strncmp(line, label, strlen(label)) == 0)
-            available = strtoull(line + strlen(label), NULL, 10) * KIB;
-    if (file)
-        fclose(file);
-    return available;
-}
-
 bool pinned_memory_has_room(size_t size)
 {
     if (size < UNCHECKED_BYTES)
         return true;
     struct cgroup_memory cgroup = cgroup_tightest_memory();
-    uint64_t available = available_memory();
+    uint64_t available = machine_available_memory();
     if (cgroup.limit != UINT64_MAX && size > cgroup.limit - cgroup.unreclaimable)
         log_error(CANNOT_PIN "the cgroup's memory limit is %" PRIu64 " MiB, with %" PRIu64
                              " MiB in use; raise %s, or the container's --memory",

@@ -1,8 +1,5 @@
 #include "manager/suspension.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 #include "base/cgroup.h"
 #include "base/log.h"
 #include "manager/gpus.h"
@@ -103,25 +100,11 @@ static bool is_leaving(const struct client *client, int64_t asked_within_ns)
            clock_ns() - client->suspension_asked < asked_within_ns;
 }
 
-static uint64_t memory_available(void)
-{
-    static const char label[] = "MemAvailable:";
-    FILE *file = fopen("/proc/meminfo", "re");
-    char line[128];
-    uint64_t bytes = 0;
-    while (file && fgets(line, sizeof line, file))
-        if (strncmp(line, label, strlen(label)) == 0)
-            bytes = strtoull(line + strlen(label), NULL, 10) * KIB;
-    if (file)
-        fclose(file);
-    return bytes;
-}
-
 // Those that are being suspended have first claim.
 static uint64_t host_room_for(const struct client *client)
 {
     struct cgroup_memory group = cgroup_tightest_memory();
-    uint64_t room = smaller(memory_available(), group.limit - group.unreclaimable);
+    uint64_t room = smaller(machine_available_memory(), group.limit - group.unreclaimable);
     room -= smaller(room, HOST_RESERVE_BYTES);
     for (const struct client *other = clients_first(); other; other = other->next)
         if (other != client && is_leaving(other, LONGEST_ANSWER_NS))
