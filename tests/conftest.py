@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -10,6 +11,9 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import ROOT, Build, Server  # noqa: E402
+
+# A shell's background job ignores it, and so would every program that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 BUILDS = [
     Build(Path(folder).resolve())
