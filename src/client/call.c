@@ -68,6 +68,10 @@ static CUresult transmit(struct call *call, const struct call_traits *traits)
     if (call->deferred)
         return CUDA_SUCCESS;
     CUresult result = await_reply(call, thread->lane);
+#ifdef __SANITIZE_THREAD__
+    // A finished host function comes before this reply by way of the worker, which it cannot see.
+    (void)atomic_load(&callbacks_outstanding);
+#endif
     if (traits->effect == EFFECT_WORK || traits->forget)
         order_call_returned(call);
     return context_is_gone && result == CUDA_ERROR_INVALID_CONTEXT ? CUDA_ERROR_CONTEXT_IS_DESTROYED

@@ -1,5 +1,6 @@
 // A worker's decoding of requests, from a lane's ring to a stub of the driver. The input is a byte
 // of `enum choice`, the call's number, and its arguments.
+#include <sanitizer/lsan_interface.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -77,6 +78,15 @@ static CUresult copy(const void *to, const void *from, size_t size)
     return any_call();
 }
 
+// The driver owns the data from here on, and this one never ends an object.
+static CUresult keep(CUuserObject *object, void *data)
+{
+    touch(object, sizeof(void *));
+    if (driver_succeeds && guard_is_on)
+        __lsan_ignore_object(data);
+    return any_call();
+}
+
 // NOLINTNEXTLINE(*reserved-identifier,cert-dcl*): the linker's name
 int __wrap_file_take(file_token token)
 {
@@ -98,6 +108,7 @@ static void install_driver(void)
     table->cuModuleLoadDataEx = load;
     table->cuMemcpy = table->cuMemcpyDtoD_v2 = (void *)copy;
     table->cuMemcpyAsync = (void *)copy;
+    table->cuUserObjectCreate = (void *)keep;
     own_account->terms.confined = true;
     guard_start();
 }
