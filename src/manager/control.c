@@ -14,6 +14,7 @@
 #include "manager/suspension.h"
 
 #define ACTION_PATIENCE_S 300 // a suspension copies all of a client's GPU memory
+#define ANSWER_POLL_NS (20 * NS_PER_MS)
 #define READER_PATIENCE_NS (10 * NS_PER_S)
 
 struct asker {
@@ -223,6 +224,9 @@ void control_watch(struct watch *watch)
         watch_descriptor(watch, askers[i].socket);
         watch->entries[watch->count - 1].events = askers[i].answer ? POLLOUT : 0;
         watch_until(watch, askers[i].deadline);
+        // A worker's answer wakes nobody, and may have come since the last look.
+        if (askers[i].ticket)
+            watch_until(watch, clock_ns() + ANSWER_POLL_NS);
     }
 }
 
