@@ -86,6 +86,16 @@ def test_one_client_after_another_fits_a_limit_of_one(configured):
     assert [refusal(server) for _ in range(10)] == [""] * 10
 
 
+def test_an_ended_client_leaves_its_place_before_its_worker_notices(configured):
+    server = configured("[default]\nclients = 1\n")
+    held = Counter(server)
+    (worker,) = server.workers()
+    os.kill(worker, signal.SIGSTOP)
+    held.process.kill()
+    held.process.communicate()
+    assert refusal(server) == ""
+
+
 def test_a_file_from_windows_reads_like_a_clean_one(configured):
     text = '\ufeff; note\r\nVersion = 1\r\n\r\n [ DEFAULT ]  # all\r\n\tClients : "1" ; one\r\n'
     server = configured(text + "MEMORY=8 GiB\r\npinned = Unlimited")

@@ -1,6 +1,7 @@
 #include "manager/admission.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -8,6 +9,14 @@
 #include "manager/gpus.h"
 #include "manager/manager.h"
 #include "manager/warm.h"
+
+// Its worker may not have noticed yet. Only a local client's id is one of this machine.
+static bool has_ended(const struct client *client)
+{
+    const struct origin *origin = &client->origin;
+    return client->account->is_ending ||
+           (!*origin->address && origin->pid > 0 && kill(origin->pid, 0) != 0 && errno == ESRCH);
+}
 
 // A client that has just ended, or that is connecting again, must not stand in the way. Its worker
 // is killed, so nothing is gained by pretending.
@@ -19,7 +28,7 @@ static size_t places_taken(const struct tenant *tenant, const struct origin *new
             continue;
         bool is_same = at->origin.pid && at->origin.pid == newcomer->pid &&
                        at->origin.machine == newcomer->machine;
-        if (is_same || at->account->is_ending)
+        if (is_same || has_ended(at))
             worker_kill(at->worker);
         else
             count++;
