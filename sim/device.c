@@ -159,7 +159,7 @@ CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device)
 {
     ENTER(NEED_INIT);
     TRY(device_check(device));
-    return ANSWER(bytes, SIM_DEVICE_BYTES);
+    return ANSWER(bytes, sim_device_bytes());
 }
 
 CUresult cuDeviceTotalMem(unsigned *bytes, CUdevice device)

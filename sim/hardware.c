@@ -5,6 +5,8 @@
 
 #include "base/log.h"
 
+#define MOST_MEBIBYTES 16384
+
 int sim_device_count(void)
 {
     const char *text = getenv("CULVERT_SIM_DEVICES");
@@ -17,6 +19,19 @@ int sim_device_count(void)
     log_once(LOG_WARN, "CULVERT_SIM_DEVICES=%s is ignored: set it to a number from 0 to %d", text,
              SIM_DEVICE_LIMIT);
     return 1;
+}
+
+uint64_t sim_device_bytes(void)
+{
+    const char *text = getenv("CULVERT_SIM_MEBIBYTES");
+    char *end = NULL;
+    long count = text ? strtol(text, &end, 10) : 0;
+    if (count > 0 && count <= MOST_MEBIBYTES && !*end)
+        return (uint64_t)count * MIB;
+    if (text)
+        log_once(LOG_WARN, "CULVERT_SIM_MEBIBYTES=%s is ignored: set it to a number from 1 to %d",
+                 text, MOST_MEBIBYTES);
+    return MOST_MEBIBYTES * MIB;
 }
 
 void sim_device_uuid(int physical, uint8_t uuid[SIM_UUID_BYTES])

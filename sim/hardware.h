@@ -4,12 +4,14 @@
 
 #define SIM_DEVICE_LIMIT 8
 #define SIM_DEVICE_NAME "culvert simulated GPU"
-#define SIM_DEVICE_BYTES (16 * GIB)
 #define SIM_UUID_BYTES 16
 #define SIM_UUID_TEXT_BYTES 41
 
 // CULVERT_SIM_DEVICES; 1 by default.
 int sim_device_count(void);
+
+// CULVERT_SIM_MEBIBYTES, which can only lower the 16 GiB of each device.
+uint64_t sim_device_bytes(void);
 
 void sim_device_uuid(int physical, uint8_t uuid[SIM_UUID_BYTES]);
 

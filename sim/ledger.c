@@ -87,7 +87,7 @@ uint64_t ledger_in_use(int physical)
 {
     off_t start = physical * DEVICE_STRIDE;
     uint64_t others = locked_by_others(start, start + DEVICE_STRIDE);
-    return smaller(SIM_DEVICE_BYTES, own_use[physical] + others);
+    return smaller(sim_device_bytes(), own_use[physical] + others);
 }
 
 uint64_t ledger_own_use(int physical)
@@ -97,7 +97,7 @@ uint64_t ledger_own_use(int physical)
 
 bool ledger_charge(int physical, uint64_t bytes)
 {
-    if (bytes > SIM_DEVICE_BYTES - ledger_in_use(physical))
+    if (bytes > sim_device_bytes() - ledger_in_use(physical))
         return false;
     set_lock(F_RDLCK, physical, own_use[physical], bytes);
     own_use[physical] += bytes;

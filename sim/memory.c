@@ -57,9 +57,9 @@ CUresult cuMemGetInfo_v2(size_t *available, size_t *total)
 {
     ENTER(NEED_GOOD_CONTEXT);
     if (available)
-        *available = SIM_DEVICE_BYTES - ledger_in_use(device_physical(call.context->device));
+        *available = sim_device_bytes() - ledger_in_use(device_physical(call.context->device));
     if (total)
-        *total = SIM_DEVICE_BYTES;
+        *total = sim_device_bytes();
     return CUDA_SUCCESS;
 }
 

@@ -1,4 +1,4 @@
-"""Suspending and resuming clients, on a simulated GPU of 16 GiB."""
+"""Suspending and resuming clients, on a simulated GPU that is small enough for any host's memory."""
 
 import json
 import random
@@ -12,7 +12,12 @@ import pytest
 from harness import MODES, PATIENCE, finish, wait_until
 from tls_server import TlsServer
 
-GIB = 1024  # in the MiB that the program counts in
+WHOLE, NEARLY_ALL, OVER_HALF = 1600, 1500, 1000  # in the MiB that the program counts in
+
+
+@pytest.fixture
+def server(start_server):
+    return start_server(env={"CULVERT_SIM_MEBIBYTES": str(WHOLE)})
 
 
 def culvert(server, verb, *words):
@@ -84,14 +89,14 @@ class Sleeper:
 @pytest.mark.concurrent
 @pytest.mark.parametrize("mode", MODES)
 def test_a_suspended_client_gives_up_its_memory_and_its_next_call_resumes_it(server, mode):
-    client = Sleeper(server, 10 * GIB, MODES[mode])
+    client = Sleeper(server, OVER_HALF, MODES[mode])
     charge = client.row()["memory"]
     client.order("suspend")
     row = client.row()
-    assert row["memory"] == charge >= 10 << 30
+    assert row["memory"] == charge >= OVER_HALF << 20
     assert row["state"] == "suspended"
-    assert row["memory_saved"] >= 10 << 30
-    neighbour = Sleeper(server, 15 * GIB)
+    assert row["memory_saved"] >= OVER_HALF << 20
+    neighbour = Sleeper(server, NEARLY_ALL)
     neighbour.end()
     neighbour.await_end()
     client.do("launch 2", "verify")
@@ -181,9 +186,9 @@ def test_a_checkpoint_that_the_driver_refuses_is_not_tried_again(start_server):
 
 
 def test_a_resume_waits_for_room_and_says_so(server):
-    client = Sleeper(server, 10 * GIB)
+    client = Sleeper(server, OVER_HALF)
     client.order("suspend")
-    neighbour = Sleeper(server, 10 * GIB)
+    neighbour = Sleeper(server, OVER_HALF)
     neighbour.do("export-memory")
     client.do("launch 2")
     client.tell("verify")
@@ -195,9 +200,9 @@ def test_a_resume_waits_for_room_and_says_so(server):
 
 
 def test_an_idle_client_makes_room(server):
-    client = Sleeper(server, 10 * GIB)
+    client = Sleeper(server, OVER_HALF)
     client.order("suspend")
-    neighbour = Sleeper(server, 10 * GIB)
+    neighbour = Sleeper(server, OVER_HALF)
     client.do("launch 2", "verify")
     assert neighbour.row()["state"] == "suspended"
     client.end()
@@ -207,7 +212,7 @@ def test_an_idle_client_makes_room(server):
 def test_two_resumes_never_count_on_the_same_room_even_without_a_manager(server):
     clients = []
     for _ in range(3):
-        clients.append(Sleeper(server, 10 * GIB))
+        clients.append(Sleeper(server, OVER_HALF))
         clients[-1].order("suspend")
     server.process.kill()
     server.process.wait()
@@ -234,11 +239,11 @@ def test_a_held_client_can_exit(server, ending):
 
 
 def test_releases_that_were_put_off_are_made_after_the_restore(server):
-    client = Sleeper(server, 10 * GIB)
+    client = Sleeper(server, OVER_HALF)
     client.order("suspend")
     client.do("release")
     assert client.row()["state"] == "suspended"
-    client.do("set-up", f"allocate {10 * GIB}", "launch 2", "verify")
+    client.do("set-up", f"allocate {OVER_HALF}", "launch 2", "verify")
     assert client.end() == ""
 
 
@@ -283,7 +288,7 @@ RESTORE_WITHOUT_ROOM = """
 import ctypes as c, os, sys, threading
 cuda, me, word = c.CDLL("libcuda.so.1"), os.getpid(), c.c_void_p()
 assert cuda.cuInit(0) == cuda.cuCtxCreate_v2(c.byref(word), 0, 0) == 0
-assert cuda.cuMemAlloc_v2(c.byref(word), c.c_size_t(10 << 30)) == 0
+assert cuda.cuMemAlloc_v2(c.byref(word), c.c_size_t(OVER_HALF << 20)) == 0
 print(flush=True)
 input()
 assert cuda.cuCheckpointProcessLock(me, None) == 0

@@ -15,7 +15,8 @@
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
 {
     uint64_t used = device ? ledger_in_use(device->physical) : 0;
-    nvmlMemory_t info = {.total = SIM_DEVICE_BYTES, .free = SIM_DEVICE_BYTES - used, .used = used};
+    nvmlMemory_t info = {
+        .total = sim_device_bytes(), .free = sim_device_bytes() - used, .used = used};
     return answer(device, memory, &info, sizeof info);
 }
 

@@ -46,7 +46,7 @@ void exporter_start(void)
     close(ends[child != 0]);
     if (child == 0) {
         serve();
-        _exit(0);
+        exit(0); // so that the driver removes its files in /dev/shm
     }
     OK(atexit(stop));
 }
