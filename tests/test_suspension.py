@@ -1,4 +1,4 @@
-"""Suspending and resuming clients, on a simulated GPU that is small enough for any host's memory."""
+"""Suspending and resuming clients, on a simulated GPU small enough for any host's memory."""
 
 import json
 import random
@@ -13,11 +13,12 @@ from harness import MODES, PATIENCE, finish, wait_until
 from tls_server import TlsServer
 
 WHOLE, NEARLY_ALL, OVER_HALF = 1600, 1500, 1000  # in the MiB that the program counts in
+SMALL = {"CULVERT_SIM_MEBIBYTES": str(WHOLE)}
 
 
 @pytest.fixture
 def server(start_server):
-    return start_server(env={"CULVERT_SIM_MEBIBYTES": str(WHOLE)})
+    return start_server(env=SMALL)
 
 
 def culvert(server, verb, *words):
@@ -284,11 +285,11 @@ def test_a_bad_duration_is_refused(build, short_path, duration):
     assert "--suspend-idle needs a duration" in result.stderr
 
 
-RESTORE_WITHOUT_ROOM = """
+RESTORE_WITHOUT_ROOM = f"""
 import ctypes as c, os, sys, threading
 cuda, me, word = c.CDLL("libcuda.so.1"), os.getpid(), c.c_void_p()
 assert cuda.cuInit(0) == cuda.cuCtxCreate_v2(c.byref(word), 0, 0) == 0
-assert cuda.cuMemAlloc_v2(c.byref(word), c.c_size_t(OVER_HALF << 20)) == 0
+assert cuda.cuMemAlloc_v2(c.byref(word), c.c_size_t({OVER_HALF} << 20)) == 0
 print(flush=True)
 input()
 assert cuda.cuCheckpointProcessLock(me, None) == 0
@@ -307,7 +308,7 @@ def test_the_simulator_holds_calls_and_fails_a_restore_without_room_for_good(bui
 
     def start():
         program = sys.executable, "-c", RESTORE_WITHOUT_ROOM
-        process = build.start(*program, env=settings | build.preload())
+        process = build.start(*program, env=settings | SMALL | build.preload())
         assert process.stdout.readline() == "\n"
         return process
 
