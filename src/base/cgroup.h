@@ -11,7 +11,7 @@ struct cgroup_memory {
 // The level of the hierarchy with the least room left.
 struct cgroup_memory cgroup_tightest_memory(void);
 
-// What the kernel could give without swapping, whatever the cgroup allows.
+// What the kernel could give without swapping, whatever the cgroup allows. UINT64_MAX if unknown.
 uint64_t machine_available_memory(void);
 
 // Whole cores.

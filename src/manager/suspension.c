@@ -104,7 +104,10 @@ static bool is_leaving(const struct client *client, int64_t asked_within_ns)
 static uint64_t host_room_for(const struct client *client)
 {
     struct cgroup_memory group = cgroup_tightest_memory();
-    uint64_t room = smaller(machine_available_memory(), group.limit - group.unreclaimable);
+    uint64_t available = machine_available_memory();
+    if (available == UINT64_MAX) // a checkpoint must not find out by trying
+        return 0;
+    uint64_t room = smaller(available, group.limit - group.unreclaimable);
     room -= smaller(room, HOST_RESERVE_BYTES);
     for (const struct client *other = clients_first(); other; other = other->next)
         if (other != client && is_leaving(other, LONGEST_ANSWER_NS))
