@@ -37,6 +37,12 @@ static inline uint64_t larger(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
+// Never below zero.
+static inline uint64_t less(uint64_t amount, uint64_t part)
+{
+    return amount - smaller(amount, part);
+}
+
 // Saturates, so that a product that overflows fails the length check that follows it.
 static inline uint64_t times(uint64_t count, uint64_t size)
 {

@@ -57,11 +57,6 @@ static bool uses_cuda(const struct client *client)
     return client->service == SERVICE_CUDA && !client->account->is_ending;
 }
 
-static uint64_t less(uint64_t amount, uint64_t part)
-{
-    return amount - smaller(amount, part);
-}
-
 static uint64_t held_by(const struct client *client)
 {
     return uses_cuda(client) ? client->tenant->ledger->slots[client->ledger_slot].gpu : 0;

@@ -2,11 +2,6 @@
 #pragma once
 #include "wire/own_account.h"
 
-static inline uint64_t less(uint64_t amount, uint64_t part)
-{
-    return amount - smaller(amount, part);
-}
-
 static inline bool gpu_is_limited(void)
 {
     return own_ledger->gpu_limit || own_account->memory.gpu_limit ||
