@@ -14,9 +14,7 @@ import time
 from family import Family
 from harness import PATIENCE, Server, finish, wait_until
 
-from access import (
-    new_token,
-)
+from access import new_token
 
 SEED = int(os.environ.get("CULVERT_TEST_SEED", "1"))
 MIB, GIB = 1 << 20, 1 << 30
@@ -41,7 +39,7 @@ class Site:
         self.server = Server(self.build, self.folder, *options, "--config", self.folder / "config")
         self.manager = self.server.process
         self.family.awaited.add(self.manager.pid)
-        wait_until(lambda: f"listening on {self.tls}" in self.server.log(), "the port is open")
+        self.server.await_line(f"listening on {self.tls}")
 
     def restart_manager(self):
         self.manager.kill()

@@ -8,6 +8,8 @@ import signal
 import socket
 import stat
 import struct
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -222,6 +224,36 @@ def test_live_server_keeps_its_socket(build, server, short_path, connect):
     assert "already listening" in second.stderr
     assert not other.exists()
     assert refusal_from(connect(server.socket, hello())) == ""
+
+
+@pytest.fixture(params=["unix", "tls"])
+def orphaned_listener(request, short_path):
+    """A listener whose maker has ended, as in a killed manager's child, and its address."""
+    is_unix = request.param == "unix"
+    with socket.socket(socket.AF_UNIX if is_unix else socket.AF_INET) as listener:
+        listener.bind(str(short_path / "orphan") if is_unix else ("127.0.0.1", 0))
+        listen = f"import socket; socket.socket(fileno={listener.fileno()}).listen(1024)"
+        subprocess.run([sys.executable, "-c", listen], pass_fds=[listener.fileno()], check=True)
+        name = listener.getsockname()
+        yield listener, f"unix:{name}" if is_unix else f"tls://127.0.0.1:{name[1]}"
+
+
+def test_a_server_waits_for_a_dead_ones_listener_to_close(
+    start_server, short_path, orphaned_listener
+):
+    listener, address = orphaned_listener
+    server = start_server("--listen", address, "--state", short_path / "state")
+    time.sleep(0.1)  # its first address is open, so it now meets the second
+    listener.close()
+    server.await_line(f"listening on {address}")
+
+
+def test_a_listener_that_stays_open_is_left_alone(build, short_path, orphaned_listener):
+    _, address = orphaned_listener
+    options = ["--listen", address, "--state", short_path / "state"]
+    result = build.run(build.culvert, "serve", "--sim", *options)
+    assert result.returncode == 1
+    assert f"cannot listen on {address}" in result.stderr and "choose another" in result.stderr
 
 
 def test_file_in_the_way_is_left_alone(build, short_path):

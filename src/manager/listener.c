@@ -8,10 +8,48 @@
 #include <unistd.h>
 
 #include "access/network.h"
+#include "base/clock.h"
 #include "base/log.h"
+#include "manager/run_folder.h"
 #include "wire/socket.h"
 
 #define CANNOT_LISTEN "cannot listen on unix:%s: "
+#define RELEASE_NS (2 * NS_PER_S)
+#define RELEASE_POLL_US 10000
+
+// A manager that is killed while it starts a worker leaves its listeners open in that child, until
+// the child has run exec. So a taken address gets a moment to come free. Keeps errno.
+static bool wait_for_release(int64_t since)
+{
+    int error = errno;
+    bool waits = clock_ns() - since < RELEASE_NS;
+    if (waits)
+        usleep(RELEASE_POLL_US);
+    errno = error;
+    return waits;
+}
+
+static bool owner_lives(int probe)
+{
+    struct ucred owner;
+    char line[PROCESS_LINE_BYTES];
+    return getsockopt(probe, SOL_SOCKET, SO_PEERCRED, &owner, &(socklen_t){sizeof owner}) == 0 &&
+           process_line(owner.pid, line);
+}
+
+// If not, errno says why.
+static bool is_listened_on(const struct sockaddr_un *place)
+{
+    for (int64_t since = clock_ns();;) {
+        int probe = socket_connect(place);
+        if (probe < 0)
+            return errno == EAGAIN;
+        bool stays = owner_lives(probe);
+        close(probe);
+        if (stays || !wait_for_release(since))
+            return true;
+    }
+}
 
 static bool remove_if_stale(const struct sockaddr_un *place)
 {
@@ -23,10 +61,7 @@ static bool remove_if_stale(const struct sockaddr_un *place)
         log_error(CANNOT_LISTEN "it exists and is not a socket; choose another path", path);
         return false;
     }
-    int probe = socket_connect(place);
-    if (probe >= 0 || errno == EAGAIN) {
-        if (probe >= 0)
-            close(probe);
+    if (is_listened_on(place)) {
         log_error(CANNOT_LISTEN "a server is already listening there; use it, stop it or choose "
                                 "another path",
                   path);
@@ -102,7 +137,10 @@ static bool open_network(struct listener *listener, bool insecure, struct proble
         if (address->scheme == SCHEME_TCP && !insecure && !endpoint_is_loopback(&endpoints[i]))
             return problem_set(problem, "tcp:// beyond loopback would carry tokens and data in "
                                         "clear; use tls://, or add --insecure");
-        listener->socket = listen_at(&endpoints[i], !*address->host);
+        int64_t since = clock_ns();
+        do
+            listener->socket = listen_at(&endpoints[i], !*address->host);
+        while (listener->socket < 0 && errno == EADDRINUSE && wait_for_release(since));
         if (listener->socket >= 0) {
             address->port = socket_port(listener->socket);
             address_spell(address);
