@@ -1,6 +1,7 @@
 """Lists of servers and names with several addresses: the choice, and keeping a job together."""
 
 import json
+import os
 import random
 import re
 import signal
@@ -10,6 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from family import role_of
 from harness import Server, finish, wait_until
 
 from access import assert_works, await_log, complaint, network_address, new_token
@@ -157,6 +159,16 @@ def test_dead_servers_are_passed_over(fleet, dead):
     client = fleet.start("job", ",".join([*dead, alive.remote]), CULVERT_LOG="info")
     log = finish(client).stderr
     assert f"{dead[1]}: it did not answer in time" in log and f"{alive.remote}: it has room" in log
+
+
+def test_an_ended_client_makes_room_before_its_worker_notices(fleet, dead):
+    server = fleet.add("clients = 1")
+    held = fleet.start("first", server.address)
+    (worker,) = (pid for pid in server.workers() if role_of(pid) == "worker")
+    os.kill(worker, signal.SIGSTOP)
+    held.kill()
+    held.communicate()
+    assert fleet.home_of(fleet.start("second", f"{server.address},{dead[0]}")) is server
 
 
 def test_one_server_is_not_asked_first(fleet):

@@ -1,7 +1,6 @@
 #include "manager/admission.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -9,14 +8,6 @@
 #include "manager/gpus.h"
 #include "manager/manager.h"
 #include "manager/warm.h"
-
-// Its worker may not have noticed yet. Only a local client's id is one of this machine.
-static bool has_ended(const struct client *client)
-{
-    const struct origin *origin = &client->origin;
-    return client->account->is_ending ||
-           (!*origin->address && origin->pid > 0 && kill(origin->pid, 0) != 0 && errno == ESRCH);
-}
 
 // A client that has just ended, or that is connecting again, must not stand in the way. Its worker
 // is killed, so nothing is gained by pretending.
@@ -28,7 +19,7 @@ static size_t places_taken(const struct tenant *tenant, const struct origin *new
             continue;
         bool is_same = at->origin.pid && at->origin.pid == newcomer->pid &&
                        at->origin.machine == newcomer->machine;
-        if (is_same || has_ended(at))
+        if (is_same || client_has_ended(at))
             worker_kill(at->worker);
         else
             count++;
@@ -54,7 +45,7 @@ static const char *devices_of_job(const struct tenant *tenant, uint64_t job)
 {
     for (const struct client *at = clients_first(); job && at; at = at->next)
         if (at->tenant == tenant && at->job == job && at->service == SERVICE_CUDA &&
-            !at->account->is_ending)
+            !client_has_ended(at))
             return at->devices;
     return NULL;
 }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -47,6 +48,14 @@ size_t clients_count(const struct tenant *tenant)
     for (const struct client *client = clients; client; client = client->next)
         count += client->service == SERVICE_CUDA && (!tenant || client->tenant == tenant);
     return count;
+}
+
+// Only a local client's id is one of this machine.
+bool client_has_ended(const struct client *client)
+{
+    const struct origin *origin = &client->origin;
+    return client->account->is_ending ||
+           (!*origin->address && origin->pid > 0 && kill(origin->pid, 0) != 0 && errno == ESRCH);
 }
 
 bool client_shares_limit(const struct client *client, const struct origin *origin)

@@ -33,6 +33,9 @@ __attribute__((format(printf, 2, 3))) void client_end(struct client *client, con
 // The CUDA clients of one tenant, or of all if it is null.
 size_t clients_count(const struct tenant *tenant);
 
+// Its worker may not have noticed yet.
+bool client_has_ended(const struct client *client);
+
 // Whether the client came with the same token as `origin`, and that has a limit.
 bool client_shares_limit(const struct client *client, const struct origin *origin);
 

@@ -54,7 +54,7 @@ static struct job *job_touch(const struct tenant *tenant, uint64_t number)
 
 static bool uses_cuda(const struct client *client)
 {
-    return client->service == SERVICE_CUDA && !client->account->is_ending;
+    return client->service == SERVICE_CUDA && !client_has_ended(client);
 }
 
 static uint64_t held_by(const struct client *client)
