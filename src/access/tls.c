@@ -11,8 +11,9 @@
 
 #define AES_FIRST "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256:TLS_AES_256_GCM_SHA384"
 #define CHACHA_FIRST "TLS_CHACHA20_POLY1305_SHA256:TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384"
-#define READ_AHEAD_BYTES (128 * KIB)
 #define CERTIFICATE_DAYS 3650
+// Two records. More is slower, as OpenSSL moves the rest of the buffer down after each.
+#define READ_AHEAD_BYTES (36 * KIB)
 
 struct tls_conduit {
     struct conduit conduit;
