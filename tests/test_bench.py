@@ -109,7 +109,7 @@ def test_compare_ends_a_run_that_hangs(build, workload):
 def test_compare_names_its_workloads(build):
     result = build.run(*COMPARE, "decod")
     assert result.returncode == 2
-    assert "decode, generate, rl_loop, scaling, train_step" in result.stderr
+    assert "copies, decode, generate, rl_loop, scaling, train_step" in result.stderr
 
 
 def test_scaling_workload_runs_on_the_simulator(build, server, tmp_path):
@@ -126,6 +126,15 @@ def test_scaling_workload_runs_on_the_simulator(build, server, tmp_path):
     }
     assert metrics["resident_growth"] < 4
     assert {"worker_resident_growth", "launch_among_100", "copy_slowdown"} <= metrics.keys()
+
+
+def test_copies_workload_rates_both_kinds_of_memory_both_ways(build, server):
+    result = server.run(sys.executable, ROOT / "bench/workloads/copies.py", 2, env=build.preload())
+    assert (result.returncode, result.stderr) == (0, "")
+    rates = {name: float(rate) for _, name, rate, _ in map(str.split, result.stdout.splitlines())}
+    ways = "to_device", "from_device"
+    assert rates.keys() == {f"{kind}_{way}" for kind in ("pinned", "pageable") for way in ways}
+    assert min(rates.values()) > 0
 
 
 def test_remote_runs_a_copied_build_through_each_delay(build, tmp_path):
