@@ -10,6 +10,8 @@
 #include "worker/variables.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // held for a whole callback
+// Apart from `lock`, which relay_log takes for a sign that a callback is running.
+static pthread_mutex_t connecting = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t connected = PTHREAD_COND_INITIALIZER;
 static struct lane_end lane;
 
@@ -17,11 +19,19 @@ _Thread_local bool callbacks_skip_logs;
 
 bool callbacks_connect(int lane_file)
 {
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&connecting);
     bool opened = !lane.memory && lane_open(&lane, lane_file, LANE_ASKS, &lane_patience);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&connecting);
     pthread_cond_broadcast(&connected);
     return opened;
+}
+
+static void await_lane(void)
+{
+    pthread_mutex_lock(&connecting);
+    while (!lane.memory)
+        pthread_cond_wait(&connected, &connecting);
+    pthread_mutex_unlock(&connecting);
 }
 
 // Needs the lock.
@@ -32,8 +42,7 @@ static void relay_locked(const struct callback_request *request, const char *tex
     put_value(&message, &(struct request_header){0}, sizeof(struct request_header));
     put_value(&message, request, sizeof *request);
     put_string(&message, text);
-    while (!lane.memory)
-        pthread_cond_wait(&connected, &lock);
+    await_lane();
     variables_pull();
     lane_send(&lane, &message);
     message_release(&message);
