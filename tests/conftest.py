@@ -11,6 +11,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import ROOT, Build, Server  # noqa: E402
+from ports import reserved_port  # noqa: E402
 
 # A shell's background job ignores it, and so would every program that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -42,6 +43,13 @@ def short_path():
     """A temporary folder whose path leaves room for a socket's name, unlike tmp_path."""
     with tempfile.TemporaryDirectory(prefix="culvert-") as folder:
         yield Path(folder)
+
+
+@pytest.fixture
+def reserve_port():
+    """Keeps ports until the test ends: reserve_port(), or reserve_port(hosts)."""
+    with contextlib.ExitStack() as cleanup:
+        yield lambda *hosts: cleanup.enter_context(reserved_port(*hosts))
 
 
 @pytest.fixture

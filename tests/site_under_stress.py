@@ -13,6 +13,7 @@ import time
 
 from family import Family
 from harness import PATIENCE, Server, finish, wait_until
+from ports import reserved_port
 
 from access import new_token
 
@@ -23,13 +24,9 @@ MIB, GIB = 1 << 20, 1 << 30
 class Site:
     """A server with one tenant, on a Unix socket and a TLS port that both outlast a restart."""
 
-    def __init__(self, build, folder, family, limits, grace):
+    def __init__(self, build, folder, family, port, limits, grace):
         self.build, self.folder, self.family, self.grace = build, folder, family, grace
-        # It never listens, and keeps the port from others while there is no manager.
-        self.port_holder = socket.socket()
-        self.port_holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self.port_holder.bind(("127.0.0.1", 0))
-        self.tls = f"tls://127.0.0.1:{self.port_holder.getsockname()[1]}"
+        self.tls = f"tls://127.0.0.1:{port}"
         self.token = new_token(build, folder / "state")
         (folder / "config").write_text(f"[tenant alice]\nsocket = {folder}/socket\n{limits}")
         self.start_manager()
@@ -122,9 +119,8 @@ def site_starter(build, short_path):
         family = cleanup.enter_context(Family())
 
         def start(limits="", grace="1h"):
-            site = Site(build, short_path, family, limits, grace)
-            cleanup.callback(site.port_holder.close)
-            return site
+            port = cleanup.enter_context(reserved_port())
+            return Site(build, short_path, family, port, limits, grace)
 
         yield start
 

@@ -3,10 +3,10 @@
 import re
 import shlex
 import signal
-import socket
 
 import pytest
 from harness import ROOT, finish
+from ports import reserved_port
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("api/**/*.md")])
 README_BLOCKS = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
@@ -20,13 +20,11 @@ def text_of(name):
 @pytest.mark.parametrize("session", README_SESSIONS, ids=range(len(README_SESSIONS)))
 def test_the_readmes_commands_work(build, short_path, monkeypatch, session):
     monkeypatch.chdir(short_path)
-    with socket.socket() as holder:  # it never listens, and keeps the port from other tests
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
+    with reserved_port() as port:
         for shown, here in {
             "culvert serve": "culvert serve --sim",
             "/tmp/gpu": f"{short_path}/gpu",
-            r"(\*|gpu):7117": f"127.0.0.1:{holder.getsockname()[1]}",
+            r"(\*|gpu):7117": f"127.0.0.1:{port}",
             "python train.py": shlex.quote(str(build.root / "examples/saxpy")),
             "(?m)^culvert": f"exec {shlex.quote(str(build.culvert))}",
             " *#.*": "",

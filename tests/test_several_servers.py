@@ -17,6 +17,8 @@ from harness import Server, finish, wait_until
 from access import assert_works, await_log, complaint, network_address, new_token
 
 CLIENT = Path(__file__).with_name("quota_client.py")
+# Otherwise a server that a busy machine holds up for a second is passed over.
+PATIENT = {"CULVERT_CONNECT_TIMEOUT": "5m"}
 
 
 def order(client, words):
@@ -27,12 +29,14 @@ def order(client, words):
 class Fleet:
     """Servers that each have their own key, unless they are given one state folder."""
 
-    def __init__(self, build, start_server, folder):
+    def __init__(self, build, start_server, folder, reserve_port):
         self.build, self.start_server, self.folder = build, start_server, folder
+        self.reserve_port = reserve_port
         self.servers, self.tokens = [], []
         self.prefix = []
 
-    def add(self, keys="", place="127.0.0.1:0", state=None):
+    def add(self, keys="", place=None, state=None):
+        place = place or f"127.0.0.1:{self.reserve_port()}"
         config = self.folder / f"{len(self.servers)}.ini"
         config.write_text(f"[default]\n{keys}\n")
         state = state or config.with_suffix("")
@@ -48,7 +52,7 @@ class Fleet:
         return ",".join(server.remote for server in self.servers)
 
     def launch(self, job, servers=None, **env):
-        env |= {"CULVERT_SERVER": servers or self.addresses(), "CULVERT_JOB": job}
+        env = PATIENT | env | {"CULVERT_SERVER": servers or self.addresses(), "CULVERT_JOB": job}
         env |= {"CULVERT_TOKEN": ",".join(self.tokens), **self.build.preload()}
         return self.servers[0].start(*self.prefix, sys.executable, CLIENT, env=env)
 
@@ -70,8 +74,8 @@ class Fleet:
 
 
 @pytest.fixture
-def fleet(build, start_server, short_path):
-    return Fleet(build, start_server, short_path)
+def fleet(build, start_server, short_path, reserve_port):
+    return Fleet(build, start_server, short_path, reserve_port)
 
 
 @pytest.fixture
@@ -156,7 +160,8 @@ def test_one_error_says_why_for_each(fleet, dead):
 
 def test_dead_servers_are_passed_over(fleet, dead):
     alive = fleet.add()
-    client = fleet.start("job", ",".join([*dead, alive.remote]), CULVERT_LOG="info")
+    servers = ",".join([*dead, alive.remote])
+    client = fleet.start("job", servers, CULVERT_LOG="info", CULVERT_CONNECT_TIMEOUT="10s")
     log = finish(client).stderr
     assert f"{dead[1]}: it did not answer in time" in log and f"{alive.remote}: it has room" in log
 
@@ -218,20 +223,20 @@ def test_upstream_takes_a_list_and_a_file_of_tokens(fleet, start_server, short_p
 
 def test_name_with_several_addresses(build, fleet, short_path):
     hosts = short_path / "hosts"
-    hosts.write_text("".join(f"127.0.0.{n} gpus.test\n" for n in (1, 2)))
+    addresses = "127.0.0.1", "127.0.0.2"
+    hosts.write_text("".join(f"{address} gpus.test\n" for address in addresses))
     script = f'mount --bind {hosts} /etc/hosts && exec "$@"'
     fleet.prefix = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, "-"]
     if subprocess.run([*fleet.prefix, "true"], capture_output=True, check=False).returncode:
         pytest.skip("no mount namespace can be made")
-    first = fleet.add(state=short_path / "shared")
-    port = first.remote.rpartition(":")[2]
-    second = fleet.add(place=f"127.0.0.2:{port}", state=short_path / "shared")
+    port = fleet.reserve_port(addresses)
+    first, second = (fleet.add(place=f"{a}:{port}", state=short_path / "shared") for a in addresses)
     name = f"tls://gpus.test:{port}"
     homes = [fleet.home_of(fleet.start(job, name, mib=4000)) for job in ("a", "b", "a")]
     assert {homes[0], homes[1]} == {first, second} and homes[2] is homes[0]
 
     ps = *fleet.prefix, build.culvert, "ps", "--json", "--server", name
-    env = {"CULVERT_TOKEN": fleet.tokens[0]}
+    env = PATIENT | {"CULVERT_TOKEN": fleet.tokens[0]}
     assert "it stands for several servers" in build.run(*ps, env=env).stderr
     homes[0].process.send_signal(signal.SIGINT)
     homes[0].process.wait()

@@ -28,9 +28,10 @@ created=2026-01-31T12:00:01Z revoked=2026-02-01T08:30:00Z
 
 
 @pytest.fixture
-def serve(start_server, short_path):
+def serve(start_server, short_path, reserve_port):
     def start(*options):
-        server = start_server("--state", str(short_path), "--listen=tls://127.0.0.1:0", *options)
+        listen = f"--listen=tls://127.0.0.1:{reserve_port()}"
+        server = start_server("--state", str(short_path), listen, *options)
         server.remote = network_address(server)
         return server
 
