@@ -32,8 +32,13 @@ def new_token(build, state, tenant="alice", *options):
 
 
 def await_log(server, pattern):
-    wait_until(lambda: re.search(pattern, server.log()), f"the log has {pattern}")
-    return re.search(pattern, server.log())
+    def is_settled():
+        return server.process.poll() is not None or re.search(pattern, server.log())
+
+    wait_until(is_settled, f"the log has {pattern}")
+    match = re.search(pattern, server.log())
+    assert match, f"the server ended:\n{server.log()}"
+    return match
 
 
 def network_address(server):

@@ -145,17 +145,10 @@ class Server:
             )
         wait_until(self._is_listening, "the server listens")
 
-    def _is_alive(self) -> bool:
-        assert self.process.poll() is None, f"the server ended:\n{self.log()}"
-        return True
-
     def _is_listening(self) -> bool:
+        assert self.process.poll() is None, f"the server ended:\n{self.log()}"
         with socket.socket(socket.AF_UNIX) as probe:
-            return self._is_alive() and probe.connect_ex(str(self.socket)) == 0
-
-    def await_line(self, text: str) -> None:
-        """Waits until the log has `text`, and shows the log if the server ends first."""
-        wait_until(lambda: text in self.log() or not self._is_alive(), f"the server says {text!r}")
+            return probe.connect_ex(str(self.socket)) == 0
 
     def log(self) -> str:
         """What the manager and its workers have printed."""

@@ -15,7 +15,7 @@ from family import Family
 from harness import PATIENCE, Server, finish, wait_until
 from ports import reserved_port
 
-from access import new_token
+from access import await_log, new_token
 
 SEED = int(os.environ.get("CULVERT_TEST_SEED", "1"))
 MIB, GIB = 1 << 20, 1 << 30
@@ -36,7 +36,7 @@ class Site:
         self.server = Server(self.build, self.folder, *options, "--config", self.folder / "config")
         self.manager = self.server.process
         self.family.awaited.add(self.manager.pid)
-        self.server.await_line(f"listening on {self.tls}")
+        await_log(self.server, re.escape(f"listening on {self.tls}"))
 
     def restart_manager(self):
         self.manager.kill()

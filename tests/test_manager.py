@@ -16,6 +16,8 @@ from pathlib import Path
 import pytest
 from harness import PATIENCE, finish, wait_until
 
+from access import await_log
+
 MAGIC, VERSION = 0x76756C63, 1
 CUDA, NVML = 1, 2
 WELCOME_BYTES = 512
@@ -245,7 +247,7 @@ def test_a_server_waits_for_a_dead_ones_listener_to_close(
     server = start_server("--listen", address, "--state", short_path / "state")
     time.sleep(0.1)  # its first address is open, so it now meets the second
     listener.close()
-    server.await_line(f"listening on {address}")
+    await_log(server, re.escape(f"listening on {address}"))
 
 
 def test_a_listener_that_stays_open_is_left_alone(build, short_path, orphaned_listener):
