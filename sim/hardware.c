@@ -7,14 +7,19 @@
 
 #define MOST_MEBIBYTES 16384
 
+// Negative unless the whole text is a number of at most `most`.
+static long number_up_to(const char *text, long most)
+{
+    char *end;
+    long number = strtol(text, &end, 10);
+    return end != text && !*end && number <= most ? number : -1;
+}
+
 int sim_device_count(void)
 {
     const char *text = getenv("CULVERT_SIM_DEVICES");
-    if (!text)
-        return 1;
-    char *end;
-    long count = strtol(text, &end, 10);
-    if (end != text && !*end && count >= 0 && count <= SIM_DEVICE_LIMIT)
+    long count = text ? number_up_to(text, SIM_DEVICE_LIMIT) : 1;
+    if (count >= 0)
         return (int)count;
     log_once(LOG_WARN, "CULVERT_SIM_DEVICES=%s is ignored: set it to a number from 0 to %d", text,
              SIM_DEVICE_LIMIT);
@@ -24,13 +29,11 @@ int sim_device_count(void)
 uint64_t sim_device_bytes(void)
 {
     const char *text = getenv("CULVERT_SIM_MEBIBYTES");
-    char *end = NULL;
-    long count = text ? strtol(text, &end, 10) : 0;
-    if (count > 0 && count <= MOST_MEBIBYTES && !*end)
+    long count = text ? number_up_to(text, MOST_MEBIBYTES) : MOST_MEBIBYTES;
+    if (count > 0)
         return (uint64_t)count * MIB;
-    if (text)
-        log_once(LOG_WARN, "CULVERT_SIM_MEBIBYTES=%s is ignored: set it to a number from 1 to %d",
-                 text, MOST_MEBIBYTES);
+    log_once(LOG_WARN, "CULVERT_SIM_MEBIBYTES=%s is ignored: set it to a number from 1 to %d", text,
+             MOST_MEBIBYTES);
     return MOST_MEBIBYTES * MIB;
 }
 

@@ -71,7 +71,7 @@ CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t kept)
 {
     ENTER(NEED_INIT);
     REQUIRE(object_is(pool, &pool_kind), INVALID_VALUE);
-    release_spare(pool, pool->spare - smaller(pool->spare, kept));
+    release_spare(pool, less(pool->spare, kept));
     return CUDA_SUCCESS;
 }
 

@@ -108,11 +108,11 @@ static uint64_t host_room_for(const struct client *client)
     if (available == UINT64_MAX) // a checkpoint must not find out by trying
         return 0;
     uint64_t room = smaller(available, group.limit - group.unreclaimable);
-    room -= smaller(room, HOST_RESERVE_BYTES);
+    room = less(room, HOST_RESERVE_BYTES);
     for (const struct client *other = clients_first(); other; other = other->next)
         if (other != client && is_leaving(other, LONGEST_ANSWER_NS))
-            room -= smaller(room, larger(gpus_held(other->worker),
-                                         other->tenant->ledger->slots[other->ledger_slot].gpu));
+            room = less(room, larger(gpus_held(other->worker),
+                                     other->tenant->ledger->slots[other->ledger_slot].gpu));
     return room;
 }
 
