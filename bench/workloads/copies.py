@@ -4,6 +4,7 @@ An argument gives their size in MiB (default: 256).
 """
 
 import ctypes
+import itertools
 import os
 import statistics
 import sys
@@ -14,6 +15,9 @@ SIZE = (int(sys.argv[1]) if sys.argv[1:] else 256) << 20
 
 driver = ctypes.CDLL("libcuda.so.1")
 byte_count = ctypes.c_size_t(SIZE)
+# Each copy is shifted by one more byte, so that no side can have any of its pages already.
+noise = os.urandom(SIZE + 2 * (1 + REPETITIONS))
+shifts = itertools.count()
 
 
 def call(name: str, *arguments: object) -> None:
@@ -31,8 +35,7 @@ def seconds_for_copy(name: str, target: object, source: object) -> float:
 def measure(kind: str, host: ctypes.c_void_p, device: ctypes.c_uint64) -> None:
     seconds: dict[str, list[float]] = {"to_device": [], "from_device": []}
     for _ in range(1 + REPETITIONS):
-        # New bytes each time, so that no side can have them already.
-        content = os.urandom(SIZE)
+        content = noise[(shift := next(shifts)) : shift + SIZE]
         ctypes.memmove(host, content, SIZE)
         seconds["to_device"].append(seconds_for_copy("cuMemcpyHtoD_v2", device, host))
         ctypes.memset(host, 0, SIZE)
