@@ -1,20 +1,37 @@
 #include "base/range_index.h"
 
+#include <stdalign.h>
 #include <stdlib.h>
 
 #define BLOCK_SPANS 64
+#define LARGEST_SLAB_BLOCKS 32
 
 struct summary {
     uint32_t size; // saturated
     uint32_t tag;
 };
 
-// Never empty. A search reads the arrays in this order, and stops as early as it can.
+// A block's spans that have one tag, in half the bytes: 100,000 of them fit a core's cache.
+struct digest {
+    uint32_t tag;
+    uint32_t offsets[BLOCK_SPANS]; // from the block's lowest start; saturated
+    uint32_t sizes[BLOCK_SPANS];   // zero for the spans that it leaves out
+};
+
+// Never empty while in use. A search reads the parts in this order, and stops as early as it can.
 struct block {
+    alignas(CACHE_LINE) struct digest digest;
+    struct block *next_spare;
     size_t count;
     uint64_t starts[BLOCK_SPANS];
     struct summary summaries[BLOCK_SPANS];
     struct span *spans[BLOCK_SPANS];
+};
+
+// Among the records on the heap, each block would have a page of its own, and would miss the TLB.
+struct slab {
+    struct slab *next;
+    struct block blocks[];
 };
 
 // The position after the last span that starts at or before some address.
@@ -39,15 +56,39 @@ static size_t count_up_to(const uint64_t *starts, size_t count, uint64_t address
     return low + (count && starts[low] <= address);
 }
 
-// The index must have a block.
+// A search's reads depend on each other, so their lines are all requested first.
+static inline void prefetch(const void *bytes, size_t size)
+{
+    for (size_t at = 0; at < size; at += CACHE_LINE)
+        __builtin_prefetch((const char *)bytes + at);
+}
+
+// For these two, the index must have a block.
+static size_t block_number(const struct range_index *index, uint64_t address)
+{
+    return larger(count_up_to(index->starts, index->block_count, address), 1) - 1;
+}
+
 static struct place locate(const struct range_index *index, uint64_t address)
 {
-    size_t number = larger(count_up_to(index->starts, index->block_count, address), 1) - 1;
+    size_t number = block_number(index, address);
     struct block *block = index->blocks[number];
-    // The search's reads depend on each other, so their lines are all requested first.
-    for (size_t at = 0; at < offsetof(struct block, spans); at += CACHE_LINE)
-        __builtin_prefetch((const char *)block + at);
+    prefetch(block->starts, sizeof block->starts);
     return (struct place){number, block, count_up_to(block->starts, block->count, address)};
+}
+
+static void make_digest(struct block *block)
+{
+    struct digest *digest = &block->digest;
+    digest->tag = 0;
+    for (size_t i = 0; i < BLOCK_SPANS; i++) {
+        uint64_t offset = i < block->count ? block->starts[i] - block->starts[0] : UINT32_MAX;
+        struct summary summary = offset < UINT32_MAX ? block->summaries[i] : (struct summary){0};
+        if (!digest->tag)
+            digest->tag = summary.tag;
+        digest->offsets[i] = (uint32_t)smaller(offset, UINT32_MAX);
+        digest->sizes[i] = summary.tag && summary.tag == digest->tag ? summary.size : 0;
+    }
 }
 
 struct span *range_index_first(const struct range_index *index, uint64_t start, uint64_t end)
@@ -77,17 +118,41 @@ struct span *range_index_find(struct range_index *index, uint64_t address)
     return span;
 }
 
+// These two make the span at the address the last tagged one, or return false.
+static bool tag_from_digest(struct range_index *index, uint64_t address)
+{
+    size_t number = block_number(index, address);
+    const struct digest *digest = &index->blocks[number]->digest;
+    prefetch(digest, sizeof *digest);
+    uint64_t offset = address - index->starts[number];
+    size_t slot = 0;
+    for (size_t step = BLOCK_SPANS / 2; step; step /= 2)
+        slot += digest->offsets[slot + step] <= offset ? step : 0;
+    if (offset - digest->offsets[slot] >= digest->sizes[slot])
+        return false;
+    index->last_tagged =
+        (struct span){index->starts[number] + digest->offsets[slot], digest->sizes[slot]};
+    index->last_tag = digest->tag;
+    return true;
+}
+
+static bool tag_from_summary(struct range_index *index, uint64_t address)
+{
+    struct place place = locate(index, address);
+    if (!place.slot)
+        return false;
+    struct summary summary = place.block->summaries[place.slot - 1];
+    index->last_tagged = (struct span){place.block->starts[place.slot - 1], summary.size};
+    index->last_tag = summary.tag;
+    return true;
+}
+
 uint32_t range_index_tag(struct range_index *index, uint64_t start, uint64_t size)
 {
     struct span *span = &index->last_tagged;
-    if (start - span->start >= span->size) {
-        struct place place = index->block_count ? locate(index, start) : (struct place){0};
-        if (!place.slot)
-            return 0;
-        struct summary summary = place.block->summaries[place.slot - 1];
-        *span = (struct span){place.block->starts[place.slot - 1], summary.size};
-        index->last_tag = summary.tag;
-    }
+    if (start - span->start >= span->size &&
+        !(index->block_count && (tag_from_digest(index, start) || tag_from_summary(index, start))))
+        return 0;
     uint64_t offset = start - span->start;
     return offset < span->size && size <= span->size - offset ? index->last_tag : 0;
 }
@@ -102,9 +167,26 @@ static struct place place_of(const struct range_index *index, const struct span 
 void range_index_set_tag(struct range_index *index, const struct span *span, uint32_t tag)
 {
     struct place place = place_of(index, span);
-    if (place.block)
-        place.block->summaries[place.slot].tag = tag;
+    if (!place.block)
+        return;
+    place.block->summaries[place.slot].tag = tag;
+    make_digest(place.block);
     index->last_tagged.size = 0;
+}
+
+static bool add_slab(struct range_index *index)
+{
+    size_t count = smaller(index->block_count + 1, LARGEST_SLAB_BLOCKS);
+    struct slab *slab = aligned_alloc(CACHE_LINE, sizeof *slab + count * sizeof(struct block));
+    if (!slab)
+        return false;
+    slab->next = index->slabs;
+    index->slabs = slab;
+    for (size_t i = 0; i < count; i++) {
+        slab->blocks[i].next_spare = index->spare;
+        index->spare = &slab->blocks[i];
+    }
+    return true;
 }
 
 // The new block is empty, and is to be filled at once.
@@ -116,9 +198,10 @@ static struct block *add_block(struct range_index *index, size_t number)
     struct block **blocks = realloc(index->blocks, (index->block_count + 1) * sizeof(void *));
     if (blocks)
         index->blocks = blocks;
-    struct block *block = starts && blocks ? malloc(sizeof *block) : NULL;
-    if (!block)
+    if (!starts || !blocks || (!index->spare && !add_slab(index)))
         return NULL;
+    struct block *block = index->spare;
+    index->spare = block->next_spare;
     OPEN_GAP(starts, index->block_count, number);
     OPEN_GAP(blocks, index->block_count, number);
     index->block_count++;
@@ -140,6 +223,8 @@ static bool split(struct range_index *index, struct place *place)
         upper->summaries[upper->count] = old->summaries[i];
         upper->spans[upper->count] = old->spans[i];
     }
+    make_digest(old);
+    make_digest(upper);
     if (upper->count)
         index->starts[place->number + 1] = upper->starts[0];
     if (place->slot >= old->count)
@@ -165,6 +250,7 @@ bool range_index_add(struct range_index *index, struct span *span)
     block->summaries[place.slot] = (struct summary){(uint32_t)smaller(span->size, UINT32_MAX), 0};
     block->spans[place.slot] = span;
     index->starts[place.number] = block->starts[0];
+    make_digest(block);
     return true;
 }
 
@@ -180,14 +266,19 @@ void range_index_remove(struct range_index *index, struct span *span)
     CLOSE_GAP(block->summaries, block->count, place.slot);
     CLOSE_GAP(block->spans, block->count, place.slot);
     index->starts[place.number] = block->starts[0];
-    if (--block->count)
+    block->count--;
+    make_digest(block);
+    if (block->count)
         return;
-    free(block);
+    block->next_spare = index->spare;
+    index->spare = block;
     CLOSE_GAP(index->starts, index->block_count, place.number);
     CLOSE_GAP(index->blocks, index->block_count, place.number);
-    if (!--index->block_count) {
-        free(index->starts);
-        free(index->blocks);
-        *index = (struct range_index){0};
-    }
+    if (--index->block_count)
+        return;
+    for (struct slab *slab; (slab = index->slabs); free(slab))
+        index->slabs = slab->next;
+    free(index->starts);
+    free(index->blocks);
+    *index = (struct range_index){0};
 }

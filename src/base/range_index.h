@@ -12,6 +12,8 @@ struct range_index {
     uint64_t *starts; // each block's lowest
     struct block **blocks;
     size_t block_count;
+    struct slab *slabs; // they hold the blocks, and stay until the index is empty
+    struct block *spare;
     struct span *last_hit;
     struct span last_tagged; // the part of a span whose tag was last read, and that tag
     uint32_t last_tag;

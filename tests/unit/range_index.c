@@ -3,8 +3,13 @@
 
 #define SPACE 400
 
-// The model says which span holds each address of a small space.
-static void check_against_model(uint64_t origin)
+static uint32_t tag_of(const struct span *span, uint64_t unit)
+{
+    return span->size / unit % 3;
+}
+
+// The model says which span holds each unit of a small space.
+static void check_against_model(uint64_t origin, uint64_t unit)
 {
     static struct span spans[SPACE];
     struct span *owner[SPACE] = {0};
@@ -15,23 +20,26 @@ static void check_against_model(uint64_t origin)
         struct span *first = NULL;
         for (uint64_t i = at; i < end && !first; i++)
             first = owner[i];
-        EXPECT(range_index_find(&index, origin + at) == owner[at]);
-        EXPECT(range_index_first(&index, origin + at, origin + end) == first);
+        struct span asked = {origin + at * unit, (end - at) * unit};
+        EXPECT(range_index_find(&index, asked.start) == owner[at]);
+        EXPECT(range_index_first(&index, asked.start, asked.start + asked.size) == first);
         bool inside = owner[at] && owner[at] == owner[end - 1];
-        EXPECT(range_index_tag(&index, origin + at, end - at) == (inside ? owner[at]->size : 0));
+        EXPECT(range_index_tag(&index, asked.start, asked.size) ==
+               (inside ? tag_of(owner[at], unit) : 0));
         if (!first) {
-            spans[at] = (struct span){origin + at, end - at};
+            spans[at] = asked;
             EXPECT(range_index_add(&index, &spans[at]));
-            range_index_set_tag(&index, &spans[at], (uint32_t)spans[at].size);
+            range_index_set_tag(&index, &spans[at], tag_of(&asked, unit));
             for (uint64_t i = at; i < end; i++)
                 owner[i] = &spans[at];
         } else if (random_below(&dice, 3)) {
-            EXPECT(!range_index_add(&index, &(struct span){origin + at, end - at}));
+            EXPECT(!range_index_add(&index, &asked));
         } else {
             range_index_remove(&index, first);
-            for (uint64_t i = 0; i < first->size; i++)
-                owner[first->start - origin + i] = NULL;
+            for (uint64_t i = 0; i < first->size / unit; i++)
+                owner[(first->start - origin) / unit + i] = NULL;
             EXPECT(!range_index_find(&index, first->start));
+            EXPECT(!range_index_tag(&index, first->start, 1));
         }
     }
     for (struct span *left; (left = range_index_first(&index, 0, UINT64_MAX));)
@@ -41,8 +49,13 @@ static void check_against_model(uint64_t origin)
 
 PROPERTY(range_index_agrees_with_a_model_at_both_ends_of_the_address_space)
 {
-    check_against_model(0);
-    check_against_model(UINT64_MAX - SPACE);
+    check_against_model(0, 1);
+    check_against_model(UINT64_MAX - SPACE, 1);
+}
+
+PROPERTY(range_index_agrees_with_a_model_where_neighbours_lie_gibibytes_apart)
+{
+    check_against_model(GIB, 64 * MIB);
 }
 
 TEST(range_index_refuses_empty_and_wrapping_spans)
