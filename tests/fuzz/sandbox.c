@@ -90,6 +90,11 @@ void *sandbox_calloc(size_t count, size_t size)
     return held_count == HELD_LIMIT ? NULL : (held[held_count++] = calloc(count, size));
 }
 
+void *sandbox_aligned_alloc(size_t alignment, size_t size)
+{
+    return held_count == HELD_LIMIT ? NULL : (held[held_count++] = aligned_alloc(alignment, size));
+}
+
 void sandbox_free(void *memory)
 {
     forget(memory);

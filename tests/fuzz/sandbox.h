@@ -6,6 +6,7 @@
 #endif
 
 #define malloc sandbox_malloc
+#define aligned_alloc sandbox_aligned_alloc
 #define calloc sandbox_calloc
 #define realloc sandbox_realloc
 #define free sandbox_free
