@@ -4,9 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "check.h"
+
 #define ROUNDS 2
 #define LAUNCHES_BETWEEN 6
-#define OK(call) check(call, #call)
 
 static const char PTX[] = ".version 7.0\n"
                           ".target sm_75\n"
@@ -28,14 +29,6 @@ static const char PTX[] = ".version 7.0\n"
                           "  st.volatile.u32 [%a], %r;\n"
                           "  ret;\n"
                           "}\n";
-
-static void check(CUresult result, const char *call)
-{
-    if (result) {
-        fprintf(stderr, "%s gave %d\n", call, result);
-        exit(EXIT_FAILURE);
-    }
-}
 
 static void launch(CUfunction kernel, CUstream stream, CUdeviceptr word, uint32_t value)
 {

@@ -7,11 +7,11 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "check.h"
 #include "kernels_ptx.h"
 #include "random.h"
 
 #define SHOW(call) printf("%s: %d\n", #call, call)
-#define OK(call) check(call, #call)
 #define SHARED CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 #define CARVEOUT CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
 #define WALK_STEPS 600
@@ -19,14 +19,6 @@
 static CUcontext context;
 static CUdeviceptr word;
 static unsigned number;
-
-static void check(CUresult result, const char *call)
-{
-    if (result) {
-        fprintf(stderr, "%s gave %d\n", call, result);
-        exit(EXIT_FAILURE);
-    }
-}
 
 static void show_text(CUresult (*get)(char *, int, CUdevice), int room, CUdevice device)
 {

@@ -7,9 +7,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "check.h"
 #include "kernels_ptx.h"
 
-#define OK(call) check(call, #call)
 #define PLACES 4 // a word each in plain, pinned, pooled and mapped memory
 #define FOLDED_BY_GRAPH 7
 
@@ -26,14 +26,6 @@ static CUmodule extra;
 static CUmemGenericAllocationHandle physical;
 static unsigned expected;
 static sem_t released;
-
-static void check(int result, const char *call)
-{
-    if (result) {
-        fprintf(stderr, "%s gave %d\n", call, result);
-        exit(EXIT_FAILURE);
-    }
-}
 
 static void fold_all(unsigned value)
 {

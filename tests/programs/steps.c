@@ -3,16 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define BATCH_BYTES (1 << 20)
-#define OK(call) check(call, #call)
+#include "check.h"
 
-static void check(CUresult result, const char *call)
-{
-    if (result) {
-        fprintf(stderr, "%s gave %d\n", call, result);
-        exit(EXIT_FAILURE);
-    }
-}
+#define BATCH_BYTES (1 << 20)
 
 int main(int argc, char **argv)
 {
