@@ -1,5 +1,6 @@
 #include "client/distant_copies.h"
 
+#include "client/copies.h"
 #include "client/distant.h"
 #include "client/mirrors.h"
 #include "client/tickets.h"
@@ -7,13 +8,19 @@
 // Up to here the bytes travel ahead of the call. More go beside the calls, and only the copy's own
 // stream waits for them.
 #define LEADING_BYTES (128 * KIB)
+// A larger copy is cut up, so that the GPU copies one stretch while another crosses the link.
+#define STRETCH_BYTES (16 * MIB)
+#define MOST_STRETCHES 16 // or one copy could fill the driver's queue, which would block the lane
 
-static CUresult prepare_upload(struct span bytes, CUstream stream, enum host_source source)
+static bool is_sure_to_be_accepted(const struct linear_copy *copy)
 {
-    state_lock();
-    bool late = source == PROGRAMS_SOURCE && this_thread.context &&
-                (mirrors_are_strict() || work_may_await_program());
-    state_unlock();
+    struct linear_copy queued = *copy;
+    queued.async = true;
+    return can_defer_copy(&queued, NULL, NULL);
+}
+
+static CUresult prepare_upload(struct span bytes, CUstream stream, bool late)
+{
     struct ticket ticket = late || bytes.size > LEADING_BYTES ? ticket_take() : (struct ticket){0};
     CUdeviceptr word = (uintptr_t)ticket.word;
     if (late && !word)
@@ -28,16 +35,16 @@ static CUresult prepare_upload(struct span bytes, CUstream stream, enum host_sou
                : CUDA_SUCCESS;
 }
 
-CUresult copy_distant(struct linear_copy copy, CUstream stream, enum host_source source,
-                      bool to_host)
+static CUresult copy_stretch(struct linear_copy copy, CUstream stream, bool from_host, bool late,
+                             bool to_host)
 {
     struct ticket ticket = to_host ? ticket_take() : (struct ticket){0};
     if (to_host && !ticket.word) { // the mirror needs none
         distant_expose((struct span){copy.to, copy.size});
         to_host = false;
     }
-    CUresult result =
-        source ? prepare_upload((struct span){copy.from, copy.size}, stream, source) : CUDA_SUCCESS;
+    struct span source = {copy.from, copy.size};
+    CUresult result = from_host ? prepare_upload(source, stream, late) : CUDA_SUCCESS;
     // The ticket has to be in the stream before the wait, or it would cost a second round trip.
     bool waits_afterwards = to_host && !copy.async;
     copy.async |= to_host;
@@ -46,4 +53,25 @@ CUresult copy_distant(struct linear_copy copy, CUstream stream, enum host_source
     if (!result && to_host)
         result = ticket_follow(ticket, stream, (struct span){copy.to, copy.size});
     return !result && waits_afterwards ? client_cuStreamSynchronize(stream) : result;
+}
+
+CUresult copy_distant(struct linear_copy copy, CUstream stream, enum host_source source,
+                      bool to_host)
+{
+    state_lock();
+    bool late = source == PROGRAMS_SOURCE && this_thread.context &&
+                (mirrors_are_strict() || work_may_await_program());
+    state_unlock();
+    size_t step = larger(round_up(copy.size / MOST_STRETCHES, MIB), STRETCH_BYTES);
+    // Each late stretch would cost a round trip, and a refused copy must move nothing.
+    bool may_cut = !late && copy.size > step && is_sure_to_be_accepted(&copy);
+    for (; may_cut && copy.size > step; copy.to += step, copy.from += step, copy.size -= step) {
+        struct linear_copy stretch = copy;
+        stretch.size = step;
+        stretch.async = true;
+        CUresult result = copy_stretch(stretch, stream, source, false, to_host);
+        if (result)
+            return result;
+    }
+    return copy_stretch(copy, stream, source, late, to_host);
 }

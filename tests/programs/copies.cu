@@ -119,3 +119,54 @@ CASE(fills_write_their_own_width)
     OK(cuMemsetD8Async(address + 13, 0x07, 2, nullptr));
     EXPECT(download(words, 16) == Bytes{4, 3, 2, 1, 4, 3, 6, 5, 6, 5, 2, 1, 0, 7, 7, 0});
 }
+
+// Larger than a gateway's stretch, and than all the slots of its staging.
+constexpr size_t LARGE_COPY_BYTES = 83 * MIB + 4;
+
+CASE(large_copies_keep_their_place_in_the_stream)
+{
+    const size_t count = LARGE_COPY_BYTES / sizeof(uint32_t);
+    uint32_t *device = device_words(count), *pinned = pinned_words(count);
+    std::vector<uint32_t> pageable(count);
+    cudaStream_t stream = new_stream();
+    OK(cudaDeviceSynchronize());
+    for (size_t i = 0; i < count; i++)
+        pinned[i] = i;
+    for (uint32_t *host : {pinned, pageable.data()}) {
+        OK(cudaMemcpyAsync(device, pinned, LARGE_COPY_BYTES, cudaMemcpyHostToDevice, stream));
+        add_to_words(device, count, 1, stream);
+        OK(cudaMemcpyAsync(host, device, LARGE_COPY_BYTES, cudaMemcpyDeviceToHost, stream));
+    }
+    OK(cudaStreamSynchronize(stream));
+    OK(cudaMemset(device, 0, LARGE_COPY_BYTES));
+    OK(cudaMemcpy(device, pageable.data(), LARGE_COPY_BYTES, cudaMemcpyHostToDevice));
+    OK(cudaMemcpy(pinned, device, LARGE_COPY_BYTES, cudaMemcpyDeviceToHost));
+    size_t right = 0;
+    while (right < count && pinned[right] == right + 2)
+        right++;
+    EXPECT_EQ(right, count);
+}
+
+CASE(a_large_copy_out_of_bounds_changes_nothing)
+{
+    const size_t count = LARGE_COPY_BYTES / sizeof(uint32_t);
+    uint32_t *device = device_words(count / 2), *pinned = pinned_words(count);
+    pinned[0] = 1;
+    EXPECT_EQ(cudaMemcpy(device, pinned, LARGE_COPY_BYTES, cudaMemcpyHostToDevice),
+              cudaErrorInvalidValue);
+    EXPECT_EQ(cudaMemcpy(pinned, device, LARGE_COPY_BYTES, cudaMemcpyDeviceToHost),
+              cudaErrorInvalidValue);
+    OK(cudaDeviceSynchronize());
+    EXPECT_EQ(pinned[0], 1);
+    EXPECT_EQ(read_word(device), 0);
+}
+
+CASE(a_fault_ends_a_large_download_behind_it)
+{
+    uint32_t *device = device_words(LARGE_COPY_BYTES / sizeof(uint32_t));
+    Bytes host = download(device, LARGE_COPY_BYTES);
+    pause_microseconds<<<1, 1>>>(20000);
+    store_word<<<1, 1>>>(nullptr, 1);
+    EXPECT_EQ(cudaMemcpy(host.data(), device, host.size(), cudaMemcpyDeviceToHost),
+              cudaErrorIllegalAddress);
+}
