@@ -93,6 +93,12 @@ def test_the_cache_keeps_to_its_limit(build, short_path):
     assert 0 < sum(f.stat().st_size for f in short_path.glob("state/**/*.v1")) <= 8 << 10
 
 
+@pytest.mark.concurrent
+def test_a_ticket_never_overtakes_its_download(remote):
+    program = remote.build.program("downloads")
+    assert_passes_silently(remote.build.run(program, env=remote.client_environment()))
+
+
 def round_trips(server, steps):
     settings = server.client_environment() | {"CULVERT_STATS": "1"}
     result = server.build.run(server.build.program("steps"), steps, env=settings)

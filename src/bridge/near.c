@@ -97,6 +97,7 @@ static bool send_news(void)
     if (client_is_exiting && page && !page->exit_is_announced)
         announce_exit();
     bool starts_work = lanes_look();
+    near_memory_catch_up();
     bool any = obey_notes();
     any |= near_memory_send(starts_work);
     any |= images_send_wanted(page);
@@ -162,16 +163,15 @@ static void update_status(const struct parcel *parcel, size_t size)
     page->status.has_output = changes->has_output;
 }
 
-// Anything that the program can see may tell it that a download has finished.
+// Anything that the program can see may tell it that a download has finished. Tickets wait apart.
 static bool shows_progress(uint32_t kind)
 {
-    return kind == PARCEL_LANE_BYTES || kind == PARCEL_TICKET || kind == PARCEL_CHANGES ||
-           kind == PARCEL_WRITE;
+    return kind == PARCEL_LANE_BYTES || kind == PARCEL_CHANGES || kind == PARCEL_WRITE;
 }
 
 static bool receive(const struct parcel *parcel, size_t size)
 {
-    if (shows_progress(parcel->kind) && !bulk_has_landed(bulk_last_expected()))
+    if (shows_progress(parcel->kind) && !near_memory_catch_up())
         return false;
     switch (parcel->kind) {
     case PARCEL_WELCOME:

@@ -8,6 +8,7 @@
 #include "wire/crew.h"
 
 #define PREFETCH_BYTES (2 * KIB)
+#define HELD_TICKET_LIMIT 64
 
 // A download that has not arrived, or an upload whose turn has not come.
 struct pending {
@@ -20,6 +21,15 @@ struct queue {
     struct pending **end;
 };
 
+// It waits here for the downloads before it, so that those behind it can land meanwhile.
+struct held_ticket {
+    uint64_t ticket;
+    uint32_t value;
+    uint64_t last_bulk;
+};
+
+static struct held_ticket held_tickets[HELD_TICKET_LIMIT]; // a ring
+static size_t tickets_received, tickets_passed;
 static struct queue downloads = {NULL, &downloads.oldest};
 static struct queue late_uploads = {NULL, &late_uploads.oldest};
 static struct queue due_uploads = {NULL, &due_uploads.oldest};
@@ -286,16 +296,38 @@ static struct pending **find_ticket(struct queue *queue, uint64_t ticket, uint32
     return link;
 }
 
-static void receive_ticket(const struct parcel *parcel)
+static void pass_on(const struct held_ticket *held)
 {
-    struct pending **link = find_ticket(&downloads, parcel->token, parcel->number);
+    struct pending **link = find_ticket(&downloads, held->ticket, held->value);
     if (*link)
         dequeue(&downloads, link);
-    else if (*(link = find_ticket(&late_uploads, parcel->token, parcel->number + 1)))
+    else if (*(link = find_ticket(&late_uploads, held->ticket, held->value + 1)))
         enqueue(&due_uploads, dequeue(&late_uploads, link));
-    _Atomic uint32_t *word = region_ticket(parcel->token);
+    _Atomic uint32_t *word = region_ticket(held->ticket);
     if (word)
-        *word = parcel->number;
+        *word = held->value;
+}
+
+bool near_memory_catch_up(void)
+{
+    for (; tickets_passed < tickets_received; tickets_passed++) {
+        const struct held_ticket *oldest = &held_tickets[tickets_passed % HELD_TICKET_LIMIT];
+        if (!bulk_has_landed(oldest->last_bulk))
+            return false;
+        pass_on(oldest);
+    }
+    return bulk_has_landed(bulk_last_expected());
+}
+
+static bool receive_ticket(const struct parcel *parcel)
+{
+    near_memory_catch_up();
+    if (tickets_received - tickets_passed == HELD_TICKET_LIMIT)
+        return false;
+    held_tickets[tickets_received++ % HELD_TICKET_LIMIT] =
+        (struct held_ticket){parcel->token, parcel->number, bulk_last_expected()};
+    near_memory_catch_up();
+    return true;
 }
 
 // A program that polls for a small download may write there again before the ticket has come.
@@ -311,8 +343,8 @@ static void note_arrival(struct span span)
 bool near_memory_receive(const struct parcel *parcel, size_t payload_size)
 {
     if (parcel->kind == PARCEL_TICKET)
-        receive_ticket(parcel);
-    else if (!transfers_receive(parcel, payload_size, true))
+        return receive_ticket(parcel);
+    if (!transfers_receive(parcel, payload_size, true))
         return false;
     if (parcel->kind == PARCEL_WRITE)
         note_arrival(parcel->span);

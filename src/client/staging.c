@@ -1,6 +1,7 @@
 #include "client/staging.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "client/call.h"
 #include "client/distant_copies.h"
@@ -13,6 +14,7 @@
 #define SLOT_BYTES (connection.distant ? 16 * MIB : 4 * MIB) // more, to cover a round trip
 #define STAGING_LIMIT 16
 #define SMALLEST_PIECE (128 * KIB)
+#define POLL_PAUSE_US 100
 
 // One transfer at a time uses it; a context has as many as it has had transfers at once.
 struct staging {
@@ -129,6 +131,18 @@ static CUresult await_slot(const struct staging *staging, size_t turn)
     return client_cuEventSynchronize(staging->released[turn % SLOTS]);
 }
 
+// For a piece that has `bytes_after` behind it. A distant worker's reply would come only after the
+// downloads of later slots, and both ends would poll for it. A query is answered from a ticket.
+static CUresult await_slot_midway(const struct staging *staging, size_t turn, size_t bytes_after)
+{
+    if (!connection.distant || bytes_after < SLOT_BYTES)
+        return await_slot(staging, turn);
+    CUresult result;
+    while ((result = client_cuEventQuery(staging->released[turn % SLOTS])) == CUDA_ERROR_NOT_READY)
+        usleep(POLL_PAUSE_US);
+    return result;
+}
+
 static CUresult queue_piece(struct staging *staging, struct linear_copy piece, CUstream stream,
                             bool uploads)
 {
@@ -154,7 +168,7 @@ CUresult stage_upload(struct linear_copy copy, CUstream stream)
         piece.to += at;
         piece.from = (uintptr_t)slot;
         piece.size = smaller(step, copy.size - at);
-        if (!(result = await_slot(staging, staging->turn))) {
+        if (!(result = await_slot_midway(staging, staging->turn, copy.size - at - piece.size))) {
             crew_stream(slot, (char *)copy.from + at, piece.size);
             result = queue_piece(staging, piece, stream, true);
         }
@@ -182,7 +196,7 @@ CUresult stage_download(struct linear_copy copy, CUstream stream)
             piece.size = smaller(step, copy.size - queued);
             result = queue_piece(staging, piece, stream, false);
         }
-        if (!result && !(result = await_slot(staging, turn)))
+        if (!result && !(result = await_slot_midway(staging, turn, less(copy.size, at + step))))
             crew_copy((char *)copy.to + at, memory_of(staging, turn),
                       smaller(step, copy.size - at));
     }
