@@ -8,6 +8,7 @@
 #include "wire/greeting.h"
 
 #define IDLE_SPIN_NS (2 * NS_PER_MS)
+#define SPIN_BESIDE_BULK_NS (100 * NS_PER_US) // encryption needs the cores more
 #define SHORTEST_SLEEP_NS (50 * NS_PER_US)
 #define SHORT_SLEEP_NS (2 * NS_PER_MS)
 #define LONG_SLEEP_NS (100 * NS_PER_MS)
@@ -129,8 +130,9 @@ const char *session_run(struct link *link, struct side *own_side)
         int64_t quiet = clock_ns() - last_news;
         int64_t sleep = (int64_t)smaller(SHORTEST_SLEEP_NS + quiet / IDLE_SHARE,
                                          looks_again_soon ? SHORT_SLEEP_NS : LONG_SLEEP_NS);
+        bool spins = quiet < spin_ns && (quiet < SPIN_BESIDE_BULK_NS || !link_carries_bulk(link));
         if (!over)
-            wait_for_news(news || quiet < spin_ns ? 0 : sleep);
+            wait_for_news(news || spins ? 0 : sleep);
     }
     return failure;
 }

@@ -338,3 +338,10 @@ uint64_t link_bulk_received(struct link *link)
 {
     return link->hub.incoming.finished;
 }
+
+bool link_carries_bulk(const struct link *link)
+{
+    const struct hub *hub = &link->hub;
+    return hub->outgoing.finished < hub->outgoing.added ||
+           hub->incoming.finished < hub->incoming.added;
+}

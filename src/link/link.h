@@ -73,3 +73,4 @@ uint64_t link_expect_bulk(struct link *link, void *bytes, size_t size);
 // The number up to which all have finished: acknowledged by the peer, or landed here.
 uint64_t link_bulk_sent(struct link *link);
 uint64_t link_bulk_received(struct link *link);
+bool link_carries_bulk(const struct link *link); // unfinished, in either direction

@@ -131,6 +131,11 @@ uint64_t link_bulk_received(struct link *link)
     return peers.landed;
 }
 
+bool link_carries_bulk(const struct link *link)
+{
+    return peers.landed < peers.expected;
+}
+
 bool sentry_add(struct beacon *beacon, const uint64_t *seen)
 {
     return true;
