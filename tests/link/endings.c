@@ -39,7 +39,7 @@ TEST(the_far_end_may_say_goodbye_with_bulk_unfinished)
 {
     start_talking(60 * NS_PER_S, 2);
     link_send_bulk(rig.far, source, sizeof source);
-    RUN_UNTIL(rig.bytes[2] > KIB);
+    RUN_UNTIL(rig.bytes[1] > KIB && rig.bytes[2] > KIB); // a later first dial would be refused
     rig.refused = true;
     send_text(rig.far, "last words");
     rig_close(&rig.far);
