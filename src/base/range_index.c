@@ -28,6 +28,14 @@ struct block {
     struct span *spans[BLOCK_SPANS];
 };
 
+// A block's first spans, as far as they are alike and evenly spaced. Most large sets of spans are
+// made so, and then a tag is found without reading the block.
+struct series {
+    uint32_t length; // from the first one's start to the last one's end
+    uint32_t stride;
+    struct summary each;
+};
+
 // Among the records on the heap, each block would have a page of its own, and would miss the TLB.
 struct slab {
     struct slab *next;
@@ -42,11 +50,9 @@ struct place {
 };
 
 #define OPEN_GAP(array, count, at)                                                                 \
-    memmove((array) + (at) + 1, (array) + (at), ((count) - (at)) * sizeof(uint64_t))
+    memmove((array) + (at) + 1, (array) + (at), ((count) - (at)) * sizeof(__typeof__(*(array))))
 #define CLOSE_GAP(array, count, at)                                                                \
-    memmove((array) + (at), (array) + (at) + 1, ((count) - (at)-1) * sizeof(uint64_t))
-
-_Static_assert(sizeof(struct summary) == sizeof(uint64_t), "all arrays here have such elements");
+    memmove((array) + (at), (array) + (at) + 1, ((count) - (at)-1) * sizeof(__typeof__(*(array))))
 
 static size_t count_up_to(const uint64_t *starts, size_t count, uint64_t address)
 {
@@ -91,6 +97,28 @@ static void make_digest(struct block *block)
     }
 }
 
+static struct series series_of(const struct block *block)
+{
+    const struct digest *digest = &block->digest;
+    struct series series = {.stride = digest->offsets[1], .each = {digest->sizes[0], digest->tag}};
+    for (uint64_t i = 0; series.each.size && i < block->count; i++) {
+        if (digest->offsets[i] != i * series.stride || digest->sizes[i] != series.each.size)
+            break;
+        series.length = (uint32_t)smaller(i * series.stride + series.each.size, UINT32_MAX);
+    }
+    return series;
+}
+
+// Brings all that is derived from a block up to date.
+static void refresh(struct range_index *index, size_t number)
+{
+    struct block *block = index->blocks[number];
+    if (block->count)
+        index->starts[number] = block->starts[0];
+    make_digest(block);
+    index->series[number] = series_of(block);
+}
+
 struct span *range_index_first(const struct range_index *index, uint64_t start, uint64_t end)
 {
     if (!index->block_count || start >= end)
@@ -118,10 +146,21 @@ struct span *range_index_find(struct range_index *index, uint64_t address)
     return span;
 }
 
-// These two make the span at the address the last tagged one, or return false.
-static bool tag_from_digest(struct range_index *index, uint64_t address)
+// These make the span at the address the last tagged one, or return false.
+static bool tag_from_series(struct range_index *index, size_t number, uint64_t address)
 {
-    size_t number = block_number(index, address);
+    const struct series *series = &index->series[number];
+    uint64_t offset = address - index->starts[number];
+    if (offset >= series->length)
+        return false;
+    index->last_tagged =
+        (struct span){address - (uint32_t)offset % series->stride, series->each.size};
+    index->last_tag = series->each.tag;
+    return true;
+}
+
+static bool tag_from_digest(struct range_index *index, size_t number, uint64_t address)
+{
     const struct digest *digest = &index->blocks[number]->digest;
     prefetch(digest, sizeof *digest);
     uint64_t offset = address - index->starts[number];
@@ -147,11 +186,19 @@ static bool tag_from_summary(struct range_index *index, uint64_t address)
     return true;
 }
 
+static bool find_tag(struct range_index *index, uint64_t address)
+{
+    if (!index->block_count)
+        return false;
+    size_t number = block_number(index, address);
+    return tag_from_series(index, number, address) || tag_from_digest(index, number, address) ||
+           tag_from_summary(index, address);
+}
+
 uint32_t range_index_tag(struct range_index *index, uint64_t start, uint64_t size)
 {
     struct span *span = &index->last_tagged;
-    if (start - span->start >= span->size &&
-        !(index->block_count && (tag_from_digest(index, start) || tag_from_summary(index, start))))
+    if (start - span->start >= span->size && !find_tag(index, start))
         return 0;
     uint64_t offset = start - span->start;
     return offset < span->size && size <= span->size - offset ? index->last_tag : 0;
@@ -170,7 +217,7 @@ void range_index_set_tag(struct range_index *index, const struct span *span, uin
     if (!place.block)
         return;
     place.block->summaries[place.slot].tag = tag;
-    make_digest(place.block);
+    refresh(index, place.number);
     index->last_tagged.size = 0;
 }
 
@@ -198,12 +245,16 @@ static struct block *add_block(struct range_index *index, size_t number)
     struct block **blocks = realloc(index->blocks, (index->block_count + 1) * sizeof(void *));
     if (blocks)
         index->blocks = blocks;
-    if (!starts || !blocks || (!index->spare && !add_slab(index)))
+    struct series *series = realloc(index->series, (index->block_count + 1) * sizeof *series);
+    if (series)
+        index->series = series;
+    if (!starts || !blocks || !series || (!index->spare && !add_slab(index)))
         return NULL;
     struct block *block = index->spare;
     index->spare = block->next_spare;
     OPEN_GAP(starts, index->block_count, number);
     OPEN_GAP(blocks, index->block_count, number);
+    OPEN_GAP(series, index->block_count, number);
     index->block_count++;
     block->count = 0;
     return blocks[number] = block;
@@ -223,10 +274,8 @@ static bool split(struct range_index *index, struct place *place)
         upper->summaries[upper->count] = old->summaries[i];
         upper->spans[upper->count] = old->spans[i];
     }
-    make_digest(old);
-    make_digest(upper);
-    if (upper->count)
-        index->starts[place->number + 1] = upper->starts[0];
+    refresh(index, place->number);
+    refresh(index, place->number + 1);
     if (place->slot >= old->count)
         *place = (struct place){place->number + 1, upper, place->slot - old->count};
     return true;
@@ -249,8 +298,7 @@ bool range_index_add(struct range_index *index, struct span *span)
     block->starts[place.slot] = span->start;
     block->summaries[place.slot] = (struct summary){(uint32_t)smaller(span->size, UINT32_MAX), 0};
     block->spans[place.slot] = span;
-    index->starts[place.number] = block->starts[0];
-    make_digest(block);
+    refresh(index, place.number);
     return true;
 }
 
@@ -265,20 +313,21 @@ void range_index_remove(struct range_index *index, struct span *span)
     CLOSE_GAP(block->starts, block->count, place.slot);
     CLOSE_GAP(block->summaries, block->count, place.slot);
     CLOSE_GAP(block->spans, block->count, place.slot);
-    index->starts[place.number] = block->starts[0];
     block->count--;
-    make_digest(block);
+    refresh(index, place.number);
     if (block->count)
         return;
     block->next_spare = index->spare;
     index->spare = block;
     CLOSE_GAP(index->starts, index->block_count, place.number);
     CLOSE_GAP(index->blocks, index->block_count, place.number);
+    CLOSE_GAP(index->series, index->block_count, place.number);
     if (--index->block_count)
         return;
     for (struct slab *slab; (slab = index->slabs); free(slab))
         index->slabs = slab->next;
     free(index->starts);
     free(index->blocks);
+    free(index->series);
     *index = (struct range_index){0};
 }

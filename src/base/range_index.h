@@ -11,6 +11,7 @@
 struct range_index {
     uint64_t *starts; // each block's lowest
     struct block **blocks;
+    struct series *series; // one for each block
     size_t block_count;
     struct slab *slabs; // they hold the blocks, and stay until the index is empty
     struct block *spare;

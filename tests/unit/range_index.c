@@ -58,6 +58,35 @@ PROPERTY(range_index_agrees_with_a_model_where_neighbours_lie_gibibytes_apart)
     check_against_model(GIB, 64 * MIB);
 }
 
+PROPERTY(range_index_gives_the_tags_of_evenly_spaced_spans_as_some_change)
+{
+    static struct span spans[SPACE];
+    uint32_t tags[SPACE]; // zero for a span that is out
+    struct range_index index = {0};
+    const uint64_t size = 1 + random_below(&dice, 4);
+    const uint64_t stride = size + random_below(&dice, 3);
+    for (size_t i = 0; i < SPACE; i++) {
+        spans[i] = (struct span){GIB + i * stride, size};
+        EXPECT(range_index_add(&index, &spans[i]));
+        range_index_set_tag(&index, &spans[i], tags[i] = 1);
+    }
+    for (int change = 0; change < 30; change++) {
+        for (uint64_t at = 0; at < SPACE * stride; at++) {
+            uint64_t asked = 1 + random_below(&dice, size);
+            EXPECT(range_index_tag(&index, GIB + at, asked) ==
+                   (at % stride + asked <= size ? tags[at / stride] : 0));
+        }
+        size_t changed = random_below(&dice, SPACE);
+        range_index_remove(&index, &spans[changed]);
+        tags[changed] = (uint32_t)random_below(&dice, 3);
+        EXPECT(!tags[changed] || range_index_add(&index, &spans[changed]));
+        range_index_set_tag(&index, &spans[changed], tags[changed]);
+    }
+    for (size_t i = 0; i < SPACE; i++)
+        range_index_remove(&index, &spans[i]);
+    EXPECT(!index.blocks);
+}
+
 TEST(range_index_refuses_empty_and_wrapping_spans)
 {
     struct range_index index = {0};
