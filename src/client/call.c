@@ -43,7 +43,7 @@ static CUresult await_reply(struct call *call, struct lane *lane)
 
 static CUresult transmit(struct call *call, const struct call_traits *traits)
 {
-    struct thread *thread = &this_thread;
+    struct thread *thread = call->thread;
     size_t arguments_end = call->message.size;
     order_call(call);
     if (call->message.failed)
@@ -128,9 +128,9 @@ static CUresult attempt(struct call *call)
         return result ? result : call->refusal;
     if (call->message.failed)
         return CUDA_ERROR_INVALID_VALUE;
-    if (this_thread.in_callback && is_forbidden_in_callback(traits))
+    if (call->thread->in_callback && is_forbidden_in_callback(traits))
         return CUDA_ERROR_NOT_PERMITTED;
-    if (!this_thread.lane && (result = lane_acquire()))
+    if (!call->thread->lane && (result = lane_acquire()))
         return result;
     return traits->remember ? send_or_recall(call, traits) : send_in_step(call, traits);
 }

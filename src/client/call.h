@@ -7,6 +7,7 @@
 #include "wire/lane.h"
 
 struct call {
+    struct thread *thread; // the caller; in a shared library each use of `this_thread` is a call
     enum call_number number;
     CUresult refusal; // set by a codec: the call fails without being sent
     CUstream stream;
@@ -24,6 +25,7 @@ struct call {
 static inline void call_begin(struct call *call, enum call_number number)
 {
     memset(call, 0, offsetof(struct call, message));
+    call->thread = &this_thread;
     call->number = number;
     message_init(&call->message);
     message_init(&call->answer);

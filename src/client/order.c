@@ -52,7 +52,7 @@ static bool names_event(const struct call *call)
 static bool driver_would_accept(const struct call *call, const struct stream *stream,
                                 const struct event *event)
 {
-    const struct context *context = this_thread.context;
+    const struct context *context = call->thread->context;
     if (!call->may_defer || open_captures || !may_shortcut() || !context || !context->usable ||
         context->synchronous || (stream && stream->context != context))
         return false;
@@ -103,7 +103,7 @@ static void order_in_stream(struct call *call, struct lane *own)
     if (event && records_event(call)) {
         event->complete_at = 0;
         event->captured = open_captures;
-        event->ticket = call->deferred ? this_thread.record_ticket : (struct ticket){0};
+        event->ticket = call->deferred ? call->thread->record_ticket : (struct ticket){0};
         event->ticket_at = clocks.untracked;
         event->ask_after = 0;
     }
@@ -124,8 +124,9 @@ static void advance_clocks(const struct call *call)
 {
     const struct call_traits *traits = &call_traits[call->number];
     if (traits->effect == EFFECT_WORK) {
-        if (this_thread.context && !this_thread.context->busy && this_thread.context->usable)
-            context_set_busy(this_thread.context, true);
+        struct context *context = call->thread->context;
+        if (context && !context->busy && context->usable)
+            context_set_busy(context, true);
         clocks.work++;
         clocks.untracked += (call->event && !call->deferred) || call->number == CALL_cuGraphLaunch;
     }
@@ -135,10 +136,11 @@ static void advance_clocks(const struct call *call)
 
 void order_call(struct call *call)
 {
-    struct lane *own = this_thread.lane;
+    struct lane *own = call->thread->lane;
     // A callback holds up its stream, and with it perhaps the deferred calls of any lane.
-    enum order order =
-        this_thread.in_callback && !call->may_defer ? ORDER_NONE : call_traits[call->number].order;
+    enum order order = call->thread->in_callback && !call->may_defer
+                           ? ORDER_NONE
+                           : call_traits[call->number].order;
     state_lock();
     if (order == ORDER_STREAM)
         order_in_stream(call, own);
