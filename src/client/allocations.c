@@ -7,6 +7,7 @@
 
 static struct range_index allocations;
 struct span host_allocations_hull;
+atomic_bool shares_device_memory;
 
 struct allocation *allocation_find(uint64_t address)
 {

@@ -36,6 +36,9 @@ static inline bool kind_is_host(enum memory_kind kind)
     return kind >= KIND_PINNED;
 }
 
+// Set once another process may see this one's device memory through an IPC handle.
+extern atomic_bool shares_device_memory;
+
 // These need the state lock.
 extern struct span host_allocations_hull; // covers all that there have been
 struct allocation *allocation_find(uint64_t address);

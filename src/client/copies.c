@@ -96,10 +96,10 @@ static CUresult carry_upload(struct linear_copy copy, CUstream stream)
 {
     state_lock();
     uint64_t work = clocks.work;
-    bool was_quiet = connection.distant && stream_is_quiet(stream);
+    bool needs_no_wait = upload_needs_no_wait(stream, (struct span){copy.to, copy.size});
     state_unlock();
     CUresult result = remote_cvCopy(copy, stream, (void *)copy.from, NULL);
-    if (!result && was_quiet) {
+    if (!result && needs_no_wait) {
         state_lock();
         stream_note_upload(stream, work);
         state_unlock();

@@ -15,7 +15,6 @@
 struct distant_page *distant_page;
 _Atomic long callbacks_outstanding;
 atomic_bool graphs_may_await_program;
-atomic_bool shares_device_memory;
 
 // If the gateway is gone, the next call finds out.
 void distant_tell(struct note note)
@@ -168,9 +167,6 @@ void distant_before(const struct call *call)
     const uint64_t *word = (const uint64_t *)(call->message.bytes + bytes_to_skip(call));
     const uint64_t *end = (const uint64_t *)(call->message.bytes + call->message.size);
     bool may_wait = waits_for_memory(call);
-    if (call->number == CALL_cuIpcGetMemHandle || call->number == CALL_cuIpcOpenMemHandle ||
-        call->number == CALL_cuIpcOpenMemHandle_v2)
-        shares_device_memory = true;
     state_lock();
     for (struct allocation *named; (named = next_named(&word, end));) {
         may_wait |= named->span.size <= POLLED_REGION_BYTES;

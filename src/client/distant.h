@@ -34,6 +34,3 @@ extern _Atomic long callbacks_outstanding;
 
 // Set once any graph may hold work that waits for the program.
 extern atomic_bool graphs_may_await_program;
-
-// Set once another process may see this one's device memory.
-extern atomic_bool shares_device_memory;

@@ -45,10 +45,17 @@ CUresult client_cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *size, CUdevi
     return CUDA_SUCCESS;
 }
 
+CUresult client_cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr start)
+{
+    shares_device_memory = true;
+    return remote_cuIpcGetMemHandle(handle, start);
+}
+
 static CUresult track_opened(CUresult result, const CUdeviceptr *opened)
 {
     CUdeviceptr start;
     size_t size;
+    shares_device_memory = true;
     if (!result && !remote_cuMemGetAddressRange_v2(&start, &size, *opened))
         allocation_add((struct allocation){.span = {start, size},
                                            .kind = KIND_DEVICE,

@@ -120,13 +120,21 @@ static void order_after_all(struct call *call, struct lane *own)
         barrier = defer(call, own, stream, NULL);
 }
 
+static void mark_busy(struct context *context)
+{
+    if (context && !context->busy && context->usable)
+        context_set_busy(context, true);
+}
+
 static void advance_clocks(const struct call *call)
 {
     const struct call_traits *traits = &call_traits[call->number];
     if (traits->effect == EFFECT_WORK) {
-        struct context *context = call->thread->context;
-        if (context && !context->busy && context->usable)
-            context_set_busy(context, true);
+        mark_busy(call->thread->context);
+        // Only a call that waits can name another context's stream.
+        const struct stream *stream = call->deferred ? NULL : stream_find(call->stream);
+        if (stream)
+            mark_busy(stream->context);
         clocks.work++;
         clocks.untracked += (call->event && !call->deferred) || call->number == CALL_cuGraphLaunch;
     }

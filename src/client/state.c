@@ -21,6 +21,11 @@ void context_set_busy(struct context *context, bool busy)
         pthread_cond_signal(&work_began);
 }
 
+bool any_context_is_busy(void)
+{
+    return busy_contexts;
+}
+
 uint64_t await_outstanding_work(void)
 {
     state_lock();

@@ -117,7 +117,9 @@ static inline void scope_change(enum scope scope)
     clocks.changes++;
 }
 
-void context_set_busy(struct context *context, bool busy); // the lock must be held
+// These two need the lock.
+void context_set_busy(struct context *context, bool busy);
+bool any_context_is_busy(void);
 
 // Sleeps while no context is busy, and then returns the work clock.
 uint64_t await_outstanding_work(void);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/handle_map.h"
+#include "client/allocations.h"
 #include "client/contexts.h"
 #include "client/distant.h"
 #include "client/graphs.h"
@@ -98,16 +99,28 @@ void stream_note_idle(CUstream handle, uint64_t work)
         stream->idle_at = work;
 }
 
-bool stream_is_quiet(CUstream handle)
+// Whether new work on the stream would wait for nothing.
+static bool is_quiet(const struct stream *stream)
 {
-    const struct stream *stream = stream_find(handle);
-    if (!stream)
-        return false;
     const struct context *context = stream->context;
     bool stands_alone =
         !stream->blocking || (stream == &context->legacy && !context->blocking_work_is_ahead);
-    return context->idle_at == clocks.work || stream->uploading_at == clocks.work ||
-           (stream->idle_at == clocks.work && stands_alone);
+    return context->idle_at == clocks.work || (stream->idle_at == clocks.work && stands_alone);
+}
+
+// Outstanding work could read the memory too soon, if the program can release it without a call.
+// That is tracked only for a distant worker, so with a near one there must be no work at all. There
+// any memory but the plain kind may also have been shared by descriptor.
+bool upload_needs_no_wait(CUstream handle, struct span target)
+{
+    const struct stream *stream = stream_find(handle);
+    if (!stream || stream->context != this_thread.context)
+        return false;
+    bool follows_such_uploads = stream->uploading_at == clocks.work;
+    if (connection.distant)
+        return (follows_such_uploads || is_quiet(stream)) && !work_may_await_program();
+    return (follows_such_uploads || !any_context_is_busy()) &&
+           is_plain_memory(target.start, target.size);
 }
 
 void stream_note_upload(CUstream handle, uint64_t work)

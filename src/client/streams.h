@@ -24,11 +24,11 @@ void streams_drop_all(struct context *context);
 // Records that the stream was idle at some time after the work clock read `work`.
 void stream_note_idle(CUstream handle, uint64_t work);
 
-// Whether new work on the stream would wait for nothing but small uploads.
-bool stream_is_quiet(CUstream handle);
+// Whether a small upload would start at once, and only later calls could see what it writes.
+bool upload_needs_no_wait(CUstream handle, struct span target);
 
-// Records a small upload on a quiet stream, sent when the work clock read `work`. Waiting for the
-// stream needs no round trip while it has nothing else.
+// Records such an upload, sent when the work clock read `work`. Waiting for the stream needs no
+// round trip while it has nothing else.
 void stream_note_upload(CUstream handle, uint64_t work);
 
 // Adds the record of a stream that `result` says was made. Returns `result`.
