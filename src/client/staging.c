@@ -200,5 +200,6 @@ CUresult stage_download(struct linear_copy copy, CUstream stream)
             crew_copy((char *)copy.to + at, memory_of(staging, turn),
                       smaller(step, copy.size - at));
     }
+    crew_rest();
     return give_back(staging, copy.size, result);
 }

@@ -40,7 +40,14 @@ static struct {
 
 static pthread_mutex_t in_use = PTHREAD_MUTEX_INITIALIZER;
 static struct beacon jobs_posted;
-static struct patience helper_patience = {.gives_way = true};
+static atomic_bool resting;
+
+static bool is_resting(void)
+{
+    return atomic_load_explicit(&resting, memory_order_relaxed);
+}
+
+static struct patience helper_patience = {.gives_way = true, .called_away = is_resting};
 
 static void copy(char *to, const char *from, size_t size)
 {
@@ -121,6 +128,7 @@ static void share_out(struct task task)
         return;
     }
     pthread_once(&once, hire);
+    resting = false;
     job.task = task;
     job.unclaimed = job.unfinished = count;
     beacon_raise(&jobs_posted, beacon_read(&jobs_posted) + 1);
@@ -149,4 +157,9 @@ void crew_read(void (*read)(char *unused, const char *bytes, size_t size), const
                size_t size)
 {
     share_out((struct task){read, (char *)bytes, bytes, size, SHARE_BYTES});
+}
+
+void crew_rest(void)
+{
+    resting = true;
 }

@@ -13,3 +13,6 @@ void crew_populate(void *pages, size_t size);
 // Has `read` look at all of the bytes, in parts that start at multiples of a page.
 void crew_read(void (*read)(char *unused, const char *bytes, size_t size), const void *bytes,
                size_t size);
+
+// The threads stop polling for another job, and leave their cores to the program.
+void crew_rest(void);
