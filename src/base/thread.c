@@ -45,13 +45,14 @@ bool thread_start(const char *name, void *(*run)(void *argument), void *argument
 
 bool thread_avoid_core(int core)
 {
-    static _Thread_local int avoided = -1;
-    if (core < 0 || core >= CPU_SETSIZE || (core == avoided && core != sched_getcpu()))
+    static _Thread_local int avoided = NO_CORE;
+    if (core < NO_CORE || core >= CPU_SETSIZE || (core == avoided && core != sched_getcpu()))
         return core == avoided;
     cpu_set_t cores;
     if (sched_getaffinity(getpid(), sizeof cores, &cores) != 0)
         return false;
-    CPU_CLR(core, &cores);
+    if (core != NO_CORE)
+        CPU_CLR(core, &cores);
     bool done = CPU_COUNT(&cores) && sched_setaffinity(0, sizeof cores, &cores) == 0;
     if (done)
         avoided = core;

@@ -4,6 +4,8 @@
 // Starts a detached thread that takes none of the program's signals. `name` has up to 15 bytes.
 bool thread_start(const char *name, void *(*run)(void *argument), void *argument);
 
+#define NO_CORE (-1)
+
 // Lets the calling thread use every core of the main thread but this one. False if none is left.
 bool thread_avoid_core(int core);
 

@@ -14,8 +14,9 @@
 #define CORES_FOR_SPINNING 3
 #define POLLS_PER_CLOCK_READ 128
 #define LOST_CORE_NS (700 * NS_PER_US) // about the shortest time slice
-#define CROWDING_MEMORY_NS (30 * NS_PER_MS)
-#define SHORTEST_PENALTY_NS (10 * NS_PER_MS)
+#define CROWDING_MEMORY_NS (100 * NS_PER_MS)
+#define SHORTEST_PENALTY_NS (20 * NS_PER_MS)
+#define PENALTY_GROWTH 4
 #define LONGEST_PENALTY_NS (320 * NS_PER_MS)
 #define PEER_CHECK_NS (100 * NS_PER_MS)
 
@@ -43,9 +44,10 @@ static _Thread_local struct crowding crowding;
 static void note_lost_core(int64_t now)
 {
     bool again = now - larger(crowding.last_loss, crowding.until) < CROWDING_MEMORY_NS;
-    crowding.penalty = again ? (int64_t)smaller(larger(2 * crowding.penalty, SHORTEST_PENALTY_NS),
-                                                LONGEST_PENALTY_NS)
-                             : 0;
+    crowding.penalty =
+        again ? (int64_t)smaller(larger(PENALTY_GROWTH * crowding.penalty, SHORTEST_PENALTY_NS),
+                                 LONGEST_PENALTY_NS)
+              : 0;
     crowding.last_loss = now;
     crowding.until = now + crowding.penalty;
 }
@@ -97,8 +99,9 @@ static bool spin(const struct beacon *beacon, uint64_t wanted, const struct pati
             return true;
     }
     // In a virtual machine idle cores look busy, and the kernel wakes a thread beside its waker.
+    // Where no core is idle that is the best place, since the waker yields it.
     if (patience->gives_way)
-        thread_avoid_core(raiser_core(beacon));
+        thread_avoid_core(began < crowding.until ? NO_CORE : raiser_core(beacon));
     return false;
 }
 
