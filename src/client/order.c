@@ -56,6 +56,9 @@ static bool driver_would_accept(const struct call *call, const struct stream *st
     if (!call->may_defer || open_captures || !may_shortcut() || !context || !context->usable ||
         context->synchronous || (stream && stream->context != context))
         return false;
+    // Another thread may just have added work, and all later calls would wait for that too.
+    if (call->number == CALL_cuStreamSynchronize)
+        return stream && stream->uploading_at == clocks.work;
     if (!event)
         return true;
     return records_event(call) ? event->context == context : !event->captured;
