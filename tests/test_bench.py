@@ -126,6 +126,7 @@ def test_scaling_workload_runs_on_the_simulator(build, server, tmp_path):
     }
     assert metrics["resident_growth"] < 4
     assert {"worker_resident_growth", "launch_among_100", "copy_slowdown"} <= metrics.keys()
+    assert {"mixed_launch_among_1000", "mixed_copy_slowdown"} <= metrics.keys()
 
 
 def test_copies_workload_rates_both_kinds_of_memory_both_ways(build, server):

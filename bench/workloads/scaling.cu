@@ -1,5 +1,5 @@
 // Whether memory grows with the number of launches, and whether calls slow down with the number of
-// live allocations.
+// live allocations, of one size or of mixed sizes.
 //
 //   scaling [LAUNCHES [ALLOCATIONS]]    the defaults are 10000000 and 100000
 #include <sys/socket.h>
@@ -143,18 +143,34 @@ static const struct {
      }},
 };
 
-static std::vector<double> time_calls(std::vector<void *> &blocks, size_t live)
+static std::vector<double> time_calls(const std::vector<void *> &blocks, const std::string &prefix)
 {
-    while (blocks.size() < live) {
-        blocks.push_back(nullptr);
-        CHECK(cudaMalloc(&blocks.back(), BLOCK_BYTES));
-    }
     std::vector<double> times;
     for (const auto &each : calls) {
         times.push_back(time_call(blocks, each.call));
-        metric(each.name + ("_among_" + std::to_string(live)), times.back(), "us");
+        metric(prefix + each.name + "_among_" + std::to_string(blocks.size()), times.back(), "us");
     }
     return times;
+}
+
+static void measure_slowdown(unsigned allocations, unsigned different_sizes,
+                             const std::string &prefix)
+{
+    std::mt19937 random;
+    std::vector<void *> blocks;
+    auto time_among = [&](size_t live) {
+        while (blocks.size() < live) {
+            blocks.push_back(nullptr);
+            CHECK(cudaMalloc(&blocks.back(), BLOCK_BYTES + random() % different_sizes));
+        }
+        return time_calls(blocks, prefix);
+    };
+    std::vector<double> few = time_among(allocations / 10);
+    std::vector<double> many = time_among(allocations);
+    for (size_t i = 0; i < few.size(); i++)
+        metric(prefix + calls[i].name + "_slowdown", many[i] / few[i], "times");
+    for (void *block : blocks)
+        CHECK(cudaFree(block));
 }
 
 static unsigned count_argument(int argc, char **argv, int index, unsigned fallback)
@@ -175,9 +191,6 @@ int main(int argc, char **argv)
     unsigned launches = count_argument(argc, argv, 1, 10000000);
     unsigned allocations = count_argument(argc, argv, 2, 100000);
     measure_growth(launches);
-    std::vector<void *> blocks;
-    std::vector<double> few = time_calls(blocks, allocations / 10);
-    std::vector<double> many = time_calls(blocks, allocations);
-    for (size_t i = 0; i < few.size(); i++)
-        metric(calls[i].name + std::string("_slowdown"), many[i] / few[i], "times");
+    measure_slowdown(allocations, 1, "");
+    measure_slowdown(allocations, 3 * BLOCK_BYTES, "mixed_");
 }
