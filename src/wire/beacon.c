@@ -18,6 +18,7 @@
 #define SHORTEST_PENALTY_NS (20 * NS_PER_MS)
 #define PENALTY_GROWTH 4
 #define LONGEST_PENALTY_NS (320 * NS_PER_MS)
+#define CROWDED_SPIN_NS (20 * NS_PER_US) // about what a sleep and a wake-up cost
 #define PEER_CHECK_NS (100 * NS_PER_MS)
 
 bool spinning_pays(void)
@@ -32,9 +33,8 @@ void beacon_wake(struct beacon *beacon)
 }
 
 // A thread that polls on a busy core loses whole time slices, while one that sleeps is woken at
-// once. So after losing the core twice in a row, a thread keeps from polling for a while.
+// once. So after losing the core twice in a row, a thread hardly polls for a while.
 struct crowding {
-    int64_t last_loss;
     int64_t penalty;
     int64_t until;
 };
@@ -43,12 +43,13 @@ static _Thread_local struct crowding crowding;
 
 static void note_lost_core(int64_t now)
 {
-    bool again = now - larger(crowding.last_loss, crowding.until) < CROWDING_MEMORY_NS;
+    if (now < crowding.until)
+        return;
+    bool again = now - crowding.until < CROWDING_MEMORY_NS;
     crowding.penalty =
         again ? (int64_t)smaller(larger(PENALTY_GROWTH * crowding.penalty, SHORTEST_PENALTY_NS),
                                  LONGEST_PENALTY_NS)
               : 0;
-    crowding.last_loss = now;
     crowding.until = now + crowding.penalty;
 }
 
@@ -80,13 +81,22 @@ static void leave_raisers_core(const struct beacon *beacon, const struct patienc
         sched_yield();
 }
 
+static bool may_poll_on(const struct beacon *beacon, const struct patience *patience, int64_t began,
+                        int64_t now)
+{
+    if (now < crowding.until &&
+        (now - began >= CROWDED_SPIN_NS || raiser_core(beacon) == sched_getcpu()))
+        return false;
+    return now - began < patience->spin_ns;
+}
+
 static bool spin(const struct beacon *beacon, uint64_t wanted, const struct patience *patience,
                  const void *needed_next)
 {
     if (poll_briefly(beacon, wanted, needed_next))
         return true;
     const int64_t began = clock_ns();
-    for (int64_t now = began; now - began < patience->spin_ns && now >= crowding.until;) {
+    for (int64_t now = began; may_poll_on(beacon, patience, began, now);) {
         int64_t before = now;
         if (patience->called_away && patience->called_away())
             return false;
