@@ -182,9 +182,7 @@ CUresult client_cuCtxSynchronize(void)
     CUresult result = idle ? CUDA_SUCCESS : remote_cuCtxSynchronize();
     if (!idle && !result) {
         state_lock();
-        context->idle_at = work;
-        if (clocks.work == work)
-            context_set_busy(context, false);
+        context_note_idle(context, work);
         state_unlock();
     }
     return result;

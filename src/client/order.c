@@ -64,6 +64,15 @@ static bool driver_would_accept(const struct call *call, const struct stream *st
     return records_event(call) ? event->context == context : !event->captured;
 }
 
+// Any other work moves the clock, which ends the run. A per-thread stream's record outlives it.
+static void note_if_alone(const struct call *call, struct stream *stream)
+{
+    bool was_alone = stream->alone_at == clocks.work || stream->context->idle_at == clocks.work;
+    if (was_alone && call_traits[call->number].effect == EFFECT_WORK &&
+        !stream_is_per_thread(call->stream))
+        stream->alone_at = clocks.work + 1;
+}
+
 static uint64_t defer(struct call *call, struct lane *own, struct stream *stream,
                       struct event *event)
 {
@@ -72,6 +81,7 @@ static uint64_t defer(struct call *call, struct lane *own, struct stream *stream
     call->deferred = true;
     if (stream) {
         stream->last = mark;
+        note_if_alone(call, stream);
         if (stream->blocking)
             progress->blocking = progress->deferred;
     }

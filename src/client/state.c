@@ -21,6 +21,13 @@ void context_set_busy(struct context *context, bool busy)
         pthread_cond_signal(&work_began);
 }
 
+void context_note_idle(struct context *context, uint64_t work)
+{
+    context->idle_at = work;
+    if (clocks.work == work)
+        context_set_busy(context, false);
+}
+
 bool any_context_is_busy(void)
 {
     return busy_contexts;

@@ -26,8 +26,9 @@ struct stream {
     uint64_t idle_at; // the work clock at which it was last found idle, or zero
     // The work clock at which its only work was small uploads that need no waiting for, or zero.
     uint64_t uploading_at;
-    bool blocking;  // it is ordered with the legacy stream
-    bool capturing; // a capture began on it
+    uint64_t alone_at; // the work clock at which it held all of its context's work, or zero
+    bool blocking;     // it is ordered with the legacy stream
+    bool capturing;    // a capture began on it
 };
 
 struct event {
@@ -117,8 +118,9 @@ static inline void scope_change(enum scope scope)
     clocks.changes++;
 }
 
-// These two need the lock.
+// These three need the lock.
 void context_set_busy(struct context *context, bool busy);
+void context_note_idle(struct context *context, uint64_t work); // some time after that reading
 bool any_context_is_busy(void);
 
 // Sleeps while no context is busy, and then returns the work clock.

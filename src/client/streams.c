@@ -95,8 +95,11 @@ CUresult client_cuStreamDestroy_v2(CUstream handle)
 void stream_note_idle(CUstream handle, uint64_t work)
 {
     struct stream *stream = stream_find(handle);
-    if (stream)
-        stream->idle_at = work;
+    if (!stream)
+        return;
+    stream->idle_at = work;
+    if (stream->alone_at == work)
+        context_note_idle(stream->context, work);
 }
 
 // Whether new work on the stream would wait for nothing.

@@ -1,4 +1,4 @@
-// Each actor ends with a small upload and a wait for it, which test_upload_waits.py looks up.
+// Waits that may need no round trip. test_waits.py looks up how each actor's last one travelled.
 #include "cases.h"
 
 static void upload_and_wait(uint32_t *target, cudaStream_t stream)
@@ -86,4 +86,61 @@ ACTOR(upload_to_pool_memory)
     OK(cudaMallocAsync(&target, sizeof *target, nullptr));
     OK(cudaDeviceSynchronize());
     upload_and_wait(target, nullptr);
+}
+
+ACTOR(wait_for_the_only_busy_stream_and_then_the_device)
+{
+    uint32_t *words = device_words(2);
+    cudaStream_t stream = new_stream();
+    OK(cudaDeviceSynchronize());
+    for (int i = 0; i < 2; i++)
+        OK(cudaMemsetAsync(words + i, 0, sizeof *words, stream));
+    OK(cudaStreamSynchronize(stream));
+    OK(cudaDeviceSynchronize());
+}
+
+// `start` runs the slow work somewhere. Later rounds find its launches known, and so queued.
+static void expect_device_wait_to_cover(
+    cudaStream_t quick, const std::function<void(const std::function<void(cudaStream_t)> &)> &start)
+{
+    uint32_t *device = device_words(1), *host = pinned_words(1);
+    for (uint32_t round = 1; round <= 5; round++) {
+        OK(cudaDeviceSynchronize());
+        if (round % 2)
+            OK(cudaMemsetAsync(device, 0, sizeof *device, quick));
+        start([&](cudaStream_t slow) {
+            pause_microseconds<<<1, 1, 0, slow>>>(20000);
+            store_word<<<1, 1, 0, slow>>>(host, round);
+        });
+        if (round > 3)
+            OK(cudaMemsetAsync(device, 0, sizeof *device, quick));
+        in_another_thread([&] {
+            OK(cudaSetDevice(0));
+            OK(cudaStreamSynchronize(quick));
+        });
+        OK(cudaDeviceSynchronize());
+        EXPECT_EQ(load(host), round);
+    }
+}
+
+CASE(a_device_wait_covers_the_stream_that_was_not_waited_for)
+{
+    cudaStream_t slow = new_stream();
+    expect_device_wait_to_cover(new_stream(), [&](auto &work) { work(slow); });
+}
+
+CASE(a_device_wait_covers_a_destroyed_stream)
+{
+    expect_device_wait_to_cover(new_stream(), [](auto &work) {
+        cudaStream_t slow = new_stream();
+        work(slow);
+        OK(cudaStreamDestroy(slow));
+    });
+}
+
+CASE(a_device_wait_covers_the_streams_of_ended_threads)
+{
+    expect_device_wait_to_cover(cudaStreamPerThread, [](auto &work) {
+        in_another_thread([&] { work(cudaStreamPerThread); });
+    });
 }

@@ -1,11 +1,11 @@
-"""A wait for a small upload is queued only where nothing but later calls can see the upload."""
+"""A wait saves its round trip where the program could not tell, and only there."""
 
 import json
 
 import pytest
 from tls_server import TlsServer
 
-# How the wait travels to a near worker, and to a distant one.
+# How the wait for a small upload travels to a near worker, and to a distant one.
 SCENES = {
     "upload_to_an_idle_device": ("queued", "queued"),
     "upload_after_another": ("queued", "queued"),
@@ -18,10 +18,14 @@ SCENES = {
 }
 
 
-def last_wait(build, scene, settings, trace):
+def traced_calls(build, scene, settings, trace):
     result = build.run(build.program("cases"), scene, env=settings | {"CULVERT_TRACE": str(trace)})
     assert (result.returncode, result.stderr) == (0, "")
-    calls = json.loads(trace.read_text().rstrip(",\n") + "]")
+    return json.loads(trace.read_text().rstrip(",\n") + "]")
+
+
+def last_wait(build, scene, settings, trace):
+    calls = traced_calls(build, scene, settings, trace)
     *_, upload, wait = (call for call in calls if call["name"] in ("cvCopy", "cuStreamSynchronize"))
     assert (upload["name"], wait["name"]) == ("cvCopy", "cuStreamSynchronize")
     return wait["cat"]
@@ -38,3 +42,10 @@ def test_distant(build, short_path, tmp_path, scene):
     with TlsServer(build, short_path) as server:
         settings = server.client_environment()
         assert last_wait(build, scene, settings, tmp_path / "trace") == SCENES[scene][1]
+
+
+def test_a_device_wait_is_local_after_one_for_its_only_busy_stream(build, server, tmp_path):
+    scene = "wait_for_the_only_busy_stream_and_then_the_device"
+    calls = traced_calls(build, scene, server.client_environment(), tmp_path / "trace")
+    waits = [call["name"] for call in calls if "Synchronize" in call["name"]]
+    assert waits[-2:] == ["cuCtxSynchronize", "cuStreamSynchronize"]
