@@ -169,6 +169,27 @@ CUresult cuCtxDestroy(CUcontext context)
     return cuCtxDestroy_v2(context);
 }
 
+CUresult cuCtxAttach(CUcontext *context, unsigned flags)
+{
+    ENTER(NEED_CONTEXT);
+    REQUIRE(context && flags == 0, INVALID_VALUE);
+    call.context->attached++;
+    return ANSWER(context, call.context);
+}
+
+CUresult cuCtxDetach(CUcontext context)
+{
+    ENTER(NEED_CONTEXT);
+    REQUIRE(context == call.context && (context->attached || !context->primary), INVALID_CONTEXT);
+    if (context->attached) {
+        context->attached--;
+    } else {
+        deactivate(context);
+        depth--;
+    }
+    return CUDA_SUCCESS;
+}
+
 CUresult cuCtxPushCurrent_v2(CUcontext context)
 {
     ENTER(NEED_INIT);

@@ -13,6 +13,7 @@ struct CUctx_st {
     bool active;
     bool ending; // its kernels stop waiting
     unsigned retained;
+    unsigned attached;
     unsigned flags;
     unsigned api_version;
     unsigned peers; // a bit for each device whose memory its kernels may use

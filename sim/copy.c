@@ -76,6 +76,7 @@ CUresult work_for_copy(struct work **work, const CUDA_MEMCPY3D *c)
     (*work)->copy.to = to;
     (*work)->copy.from = from;
     (*work)->copy.extent = extent;
+    (*work)->copy.description = *c;
     return CUDA_SUCCESS;
 }
 

@@ -139,10 +139,8 @@ CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
     REQUIRE(event->context == context, INVALID_HANDLE);
     REQUIRE(!event->shared, NOT_SUPPORTED);
     TRY(capture_forbid_in_context(context));
-    CUstream legacy = CU_STREAM_LEGACY;
-    TRY(stream_resolve(&(struct call){.context = context}, &legacy));
     // Work in the legacy stream would put the blocking streams in order, so none is queued.
-    event->recorded = queue_position(legacy);
+    event->recorded = queue_position(stream_legacy(context));
     event->recorded.whole_context = true;
     event->record_id = next_id();
     event->reached_ns = clock_ns();

@@ -279,6 +279,32 @@ CUresult cuGraphExecKernelNodeSetParams_v2(CUgraphExec executable, CUgraphNode n
     return set_kernel(executable->graph->nodes->nodes[node->index], kernel);
 }
 
+static bool is_copy_node(CUgraphNode node)
+{
+    return object_is(node, &node_kind) && node->work->node_type == CU_GRAPH_NODE_TYPE_MEMCPY;
+}
+
+CUresult cuGraphMemcpyNodeGetParams(CUgraphNode node, CUDA_MEMCPY3D *copy)
+{
+    ENTER(NEED_INIT);
+    REQUIRE(is_copy_node(node), INVALID_VALUE);
+    return ANSWER(copy, node->work->copy.description);
+}
+
+CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                        const CUDA_MEMCPY3D *copy, CUcontext context)
+{
+    ENTER(NEED_INIT);
+    struct work *work;
+    REQUIRE(object_is(executable, &executable_kind) && is_copy_node(node) && copy, INVALID_VALUE);
+    REQUIRE(node->index < node_set_count(executable->graph->nodes), INVALID_VALUE);
+    TRY(work_for_copy(&work, copy));
+    node = executable->graph->nodes->nodes[node->index];
+    free(node->work);
+    node->work = work;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
                                      unsigned long long flags)
 {

@@ -80,13 +80,13 @@ CUresult cuMemPrefetchAsync_v2(CUdeviceptr address, size_t size, CUmemLocation w
                                unsigned flags, CUstream stream)
 {
     ENTER(NEED_GOOD_CONTEXT);
-    TRY(stream_resolve(&call, &stream));
-    return check_managed(address, size);
+    TRY(check_managed(address, size));
+    return stream_give(&call, stream, work_new(NULL, CU_GRAPH_NODE_TYPE_EMPTY, 0));
 }
 
 CUresult cuStreamAttachMemAsync(CUstream stream, CUdeviceptr address, size_t size, unsigned flags)
 {
     ENTER(NEED_GOOD_CONTEXT);
-    TRY(stream_resolve(&call, &stream));
-    return check_managed(address, size);
+    TRY(check_managed(address, size));
+    return stream_give(&call, stream, work_new(NULL, CU_GRAPH_NODE_TYPE_EMPTY, 0));
 }

@@ -38,6 +38,13 @@ static CUstream per_thread_stream(CUcontext context)
     return stream;
 }
 
+CUstream stream_legacy(CUcontext context)
+{
+    if (!context->legacy_stream)
+        context->legacy_stream = stream_new(context, CU_STREAM_DEFAULT);
+    return context->legacy_stream;
+}
+
 CUresult stream_resolve(const struct call *call, CUstream *stream)
 {
     if (*stream && *stream != CU_STREAM_LEGACY && *stream != CU_STREAM_PER_THREAD)
@@ -48,9 +55,7 @@ CUresult stream_resolve(const struct call *call, CUstream *stream)
         *stream = per_thread_stream(context);
         return CUDA_SUCCESS;
     }
-    if (!context->legacy_stream)
-        context->legacy_stream = stream_new(context, CU_STREAM_DEFAULT);
-    *stream = context->legacy_stream;
+    *stream = stream_legacy(context);
     return CUDA_SUCCESS;
 }
 

@@ -9,3 +9,5 @@ CUresult stream_submit(CUstream stream, struct work *work);
 
 // Both of the above.
 CUresult stream_give(const struct call *call, CUstream stream, struct work *work);
+
+CUstream stream_legacy(CUcontext context);

@@ -42,6 +42,7 @@ struct work {
             struct box to;
             struct box from; // with a null start for the payload
             struct extent extent;
+            CUDA_MEMCPY3D description;
         } copy;
         struct {
             struct box to;

@@ -61,6 +61,35 @@ uint32_t *pinned_words(size_t count)
     return words;
 }
 
+uint32_t *managed_words(size_t count)
+{
+    uint32_t *words;
+    OK(cudaMallocManaged(&words, count * sizeof *words));
+    memset(words, 0, count * sizeof *words);
+    return words;
+}
+
+uint32_t *map_words(size_t size, int flags, int file)
+{
+    void *pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, file, 0);
+    EXPECT(pages != MAP_FAILED);
+    return (uint32_t *)pages;
+}
+
+uint32_t *registered_words(size_t count, unsigned flags)
+{
+    uint32_t *words = map_words(count * sizeof *words);
+    OK(cudaHostRegister(words, count * sizeof *words, flags));
+    return words;
+}
+
+uint32_t *on_device(uint32_t *registered)
+{
+    uint32_t *alias;
+    OK(cudaHostGetDevicePointer(&alias, registered, 0));
+    return alias;
+}
+
 uint32_t read_word(const uint32_t *device)
 {
     uint32_t word;

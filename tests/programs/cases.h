@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <functional>
@@ -45,8 +46,13 @@ using Bytes = std::vector<uint8_t>;
 // Bytes that differ by seed and do not repeat within any size that a staging buffer may have.
 Bytes noise(size_t size, uint32_t seed);
 
-uint32_t *device_words(size_t count); // zeroed
-uint32_t *pinned_words(size_t count); // zeroed
+uint32_t *device_words(size_t count);  // zeroed
+uint32_t *pinned_words(size_t count);  // zeroed
+uint32_t *managed_words(size_t count); // zeroed
+uint32_t *map_words(size_t size, int flags = MAP_PRIVATE | MAP_ANONYMOUS, int file = -1);
+uint32_t *registered_words(size_t count, unsigned flags = cudaHostRegisterMapped);
+uint32_t *on_device(uint32_t *registered);
+uint32_t *address_of_managed_total();
 uint32_t read_word(const uint32_t *device);
 Bytes download(const void *device, size_t size);
 cudaStream_t new_stream(unsigned flags = cudaStreamNonBlocking);

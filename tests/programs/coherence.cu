@@ -207,14 +207,39 @@ CASE(a_small_upload_is_there_for_other_threads_after_its_wait)
     }
 }
 
+// A kernel stores 77 through a pointer that no call has shown. Prints the wait's result and the
+// word.
+static void store_through(uint32_t *link, const uint32_t *target)
+{
+    store_through_link<<<1, 1>>>((uint32_t **)link, 77);
+    cudaError_t result = cudaDeviceSynchronize();
+    printf("%d %u\n", result, *target);
+}
+
 ACTOR(store_through_an_address_in_two_halves)
 {
-    uint32_t *target = pinned_words(MIB), *link = device_words(2), value = 77;
+    uint32_t *target = pinned_words(MIB), *link = device_words(2);
     store_word<<<1, 1>>>(link, (uint32_t)(uintptr_t)target);
     store_word<<<1, 1>>>(link + 1, (uint32_t)((uintptr_t)target >> 32));
-    store_through_link<<<1, 1>>>((uint32_t **)link, value);
-    OK(cudaDeviceSynchronize());
-    printf("%u\n", *target);
+    store_through(link, target);
+}
+
+ACTOR(store_through_an_address_in_a_packed_record)
+{
+    uint32_t *target = managed_words(MIB), *packed = device_words(3), *link = device_words(2);
+    uint32_t record[3] = {1};
+    memcpy(record + 1, &target, sizeof target);
+    OK(cudaMemcpy(packed, record, sizeof record, cudaMemcpyHostToDevice));
+    OK(cudaMemcpy(link, packed + 1, sizeof target, cudaMemcpyDeviceToDevice));
+    store_through(link, target);
+}
+
+ACTOR(store_through_an_address_that_was_registered_later)
+{
+    uint32_t *target = map_words(PAGE), *link = device_words(2);
+    OK(cudaMemcpy(link, &target, sizeof target, cudaMemcpyHostToDevice));
+    OK(cudaHostRegister(target, PAGE, cudaHostRegisterDefault));
+    store_through(link, target);
 }
 
 CASE(an_event_is_complete_once_its_stream_has_been_waited_for)

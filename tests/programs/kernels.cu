@@ -71,6 +71,13 @@ __global__ void pause_microseconds(uint32_t duration)
         ;
 }
 
+__global__ void work_and_count(uint32_t *word, uint32_t microseconds)
+{
+    for (uint64_t end = nanoseconds() + microseconds * 1000ULL; nanoseconds() < end;)
+        ;
+    atomicAdd_system(word, 1);
+}
+
 __global__ void say_number(uint32_t number)
 {
     if (is_first_thread())

@@ -30,6 +30,7 @@ __global__ void await_word(uint32_t *word, uint32_t value);
 __global__ void store_through_link(uint32_t **link, uint32_t value);
 __global__ void store_shape(Shape *shape);
 __global__ void pause_microseconds(uint32_t duration);
+__global__ void work_and_count(uint32_t *word, uint32_t microseconds);
 __global__ void say_number(uint32_t number);
 __global__ void sum_mixed(int8_t tiny, Record record, int16_t small, int64_t large);
 __global__ void sum_table(uint32_t *sum, Table table);

@@ -5,27 +5,6 @@
 
 #include "cases.h"
 
-static uint32_t *map_words(size_t size, int flags = MAP_PRIVATE | MAP_ANONYMOUS, int file = -1)
-{
-    void *pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, file, 0);
-    EXPECT(pages != MAP_FAILED);
-    return (uint32_t *)pages;
-}
-
-static uint32_t *registered_words(size_t count)
-{
-    uint32_t *words = map_words(count * sizeof *words);
-    OK(cudaHostRegister(words, count * sizeof *words, cudaHostRegisterMapped));
-    return words;
-}
-
-static uint32_t *on_device(uint32_t *registered)
-{
-    uint32_t *alias;
-    OK(cudaHostGetDevicePointer(&alias, registered, 0));
-    return alias;
-}
-
 CASE(copies_chain_through_registered_memory)
 {
     const size_t count = 70000, size = count * sizeof(uint32_t);
@@ -80,6 +59,36 @@ CASE(a_kernel_finds_registered_memory_by_its_host_address)
     OK(cudaDeviceSynchronize());
     EXPECT_EQ(*in_arguments, folded(2, 1));
     EXPECT_EQ(*in_an_upload, 8);
+}
+
+CASE(a_kernel_finds_registered_memory_in_a_table)
+{
+    const size_t count = 16 * KIB, size = count * sizeof(uint32_t *);
+    auto **device = (uint32_t **)device_words(2 * count);
+    auto **managed = (uint32_t **)managed_words(2 * count);
+    std::vector<uint32_t *> pageable(count);
+    for (uint32_t **table : {(uint32_t **)pinned_words(2 * count), managed, pageable.data()}) {
+        uint32_t *target = table[count - 1] = registered_words(1, cudaHostRegisterDefault);
+        if (table != managed)
+            OK(cudaMemcpy(device, table, size, cudaMemcpyHostToDevice));
+        store_through_link<<<1, 1>>>((table == managed ? managed : device) + count - 1, 42);
+        OK(cudaDeviceSynchronize());
+        EXPECT_EQ(*target, 42);
+    }
+}
+
+CASE(a_copy_of_registered_memory_passes_a_host_function_of_another_stream)
+{
+    static uint32_t released;
+    uint32_t *source = registered_words(KIB, cudaHostRegisterDefault), *device = device_words(KIB);
+    cudaStream_t held = new_stream(), stream = new_stream();
+    auto hold = [](void *) { EXPECT(eventually([] { return load(&released); })); };
+    OK(cudaLaunchHostFunc(held, hold, nullptr));
+    let_others_run();
+    OK(cudaMemcpyAsync(device, source, PAGE, cudaMemcpyHostToDevice, stream));
+    OK(cudaStreamSynchronize(stream));
+    store(&released, 1);
+    OK(cudaDeviceSynchronize());
 }
 
 CASE(a_host_function_shares_registered_memory_with_kernels)

@@ -11,6 +11,11 @@ extern "C" __global__ void raise_totals(uint32_t index)
     managed_total += 1;
 }
 
+uint32_t *address_of_managed_total()
+{
+    return &managed_total;
+}
+
 static uint32_t total_after_raising_by(uint32_t index)
 {
     uint32_t total;
@@ -48,4 +53,19 @@ CASE(a_managed_variable_has_one_value_on_both_sides)
         OK(cudaDeviceSynchronize());
         EXPECT_EQ(managed_total, round * 100 + 2);
     }
+}
+
+CASE(a_managed_variable_outlasts_an_attachment_to_its_context)
+{
+    CUcontext context, attached;
+    OK(cuInit(0));
+    OK(cuCtxCreate(&context, nullptr, 0, 0));
+    EXPECT_EQ(managed_total, 50);
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    OK(cuCtxAttach(&attached, 0));
+    OK(cuCtxDetach(attached));
+    managed_total = 7;
+    raise_totals<<<1, 1>>>(0);
+    OK(cudaDeviceSynchronize());
+    EXPECT_EQ(managed_total, 8);
 }

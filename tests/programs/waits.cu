@@ -144,3 +144,71 @@ CASE(a_device_wait_covers_the_streams_of_ended_threads)
         in_another_thread([&] { work(cudaStreamPerThread); });
     });
 }
+
+CASE(a_stream_that_was_waited_for_reads_as_idle)
+{
+    uint32_t *device = device_words(2);
+    cudaStream_t stream = new_stream(), other = new_stream();
+    for (int round = 0; round < 200; round++) {
+        OK(cudaDeviceSynchronize());
+        upload_and_wait(device, stream);
+        OK(cudaMemsetAsync(device + 1, 0, sizeof *device, other));
+        OK(cudaStreamQuery(stream));
+    }
+}
+
+CASE(a_wait_after_a_successful_query_prints_what_kernels_said)
+{
+    cudaStream_t stream = new_stream(), idle = new_stream();
+    cudaEvent_t event = new_event();
+    std::function<cudaError_t()> queries[] = {[&] { return cudaStreamQuery(stream); },
+                                              [&] { return cudaEventQuery(event); }};
+    std::function<cudaError_t()> waits[] = {
+        [&] { return cudaStreamSynchronize(stream); }, [&] { return cudaStreamSynchronize(idle); },
+        [&] { return cudaEventSynchronize(event); }, [&] { return cudaDeviceSynchronize(); }};
+    int output = memfd_create("output", 0);
+    EXPECT_EQ(dup2(output, STDOUT_FILENO), STDOUT_FILENO);
+    for (auto &query : queries) {
+        for (auto &wait : waits) {
+            off_t before = lseek(output, 0, SEEK_END);
+            say_number<<<1, 1, 0, stream>>>(7);
+            OK(cudaEventRecord(event, stream));
+            EXPECT(eventually([&] { return query() == cudaSuccess; }));
+            OK(wait());
+            fflush(stdout);
+            EXPECT_EQ(lseek(output, 0, SEEK_END) - before, strlen("the device says 7\n"));
+        }
+    }
+}
+
+CASE(an_event_of_a_whole_context_covers_its_work_while_another_is_current)
+{
+    CUcontext busy, other;
+    Gate gate;
+    cudaStream_t stream = new_stream();
+    cudaEvent_t event = new_event();
+    OK(cuCtxGetCurrent(&busy));
+    OK(cudaEventRecord(event, stream));
+    OK(cudaDeviceSynchronize());
+    OK(cuCtxCreate(&other, nullptr, 0, 0));
+    OK(cuCtxPushCurrent(busy));
+    gate.hold(stream);
+    OK(cuCtxPopCurrent(&busy));
+    OK(cuCtxRecordEvent(busy, event));
+    OK(cuCtxSynchronize());
+    EXPECT_EQ(cuEventQuery(event), CUDA_ERROR_NOT_READY);
+    gate.open();
+    OK(cuEventSynchronize(event));
+}
+
+ACTOR(launch_beside_a_capture)
+{
+    uint32_t *device = device_words(1);
+    cudaStream_t capturing = new_stream(), stream = new_stream();
+    cudaGraph_t graph;
+    fold_word<<<1, 1, 0, stream>>>(device, 1);
+    OK(cudaStreamBeginCapture(capturing, cudaStreamCaptureModeGlobal));
+    fold_word<<<1, 1, 0, capturing>>>(device, 2);
+    fold_word<<<1, 1, 0, stream>>>(device, 3);
+    OK(cudaStreamEndCapture(capturing, &graph));
+}
