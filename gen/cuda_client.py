@@ -22,7 +22,7 @@ def is_hand_written(call: Call) -> bool:
 
 
 def body_name(call: Call) -> str:
-    return f"{'client' if is_hand_written(call) else 'remote'}_{call.name}"
+    return f"{'client' if is_hand_written(call) else 'rpc'}_{call.name}"
 
 
 def stub(call: Call) -> str:
@@ -30,7 +30,7 @@ def stub(call: Call) -> str:
     subjects = {SUBJECTS[p.type]: p.name for p in prototype.parameters if p.type in SUBJECTS}
     condition = call.options.get("defer")
     return function(
-        prototype.signature(f"remote_{call.name}"),
+        prototype.signature(f"rpc_{call.name}"),
         [
             "struct call call;",
             f"call_begin(&call, CALL_{call.name});",
@@ -70,7 +70,7 @@ def write(cuda: CudaApi, folder: Path) -> None:
         folder / "client_calls.h",
         [
             *includes("wire/private_calls.h"),
-            *(prototype_of(call).signature(f"remote_{call.name}") + ";" for call in sent),
+            *(prototype_of(call).signature(f"rpc_{call.name}") + ";" for call in sent),
             *(prototype_of(call).signature(f"client_{call.name}") + ";" for call in written),
         ],
     )

@@ -29,7 +29,7 @@ def declaration(call: Call, prefix: str) -> str:
     return prototype_of(call).signature(f"{prefix}_{call.name}") + ";"
 
 
-def remote_function(call: Call) -> str:
+def rpc_function(call: Call) -> str:
     anytime = "true" if "anytime" in call.options else "false"
     body = [
         "struct call call;",
@@ -39,7 +39,7 @@ def remote_function(call: Call) -> str:
         *marshal.client_takes(call),
         "return call_end(&call, outcome);",
     ]
-    return function(prototype_of(call).signature(f"remote_{call.name}"), body)
+    return function(prototype_of(call).signature(f"rpc_{call.name}"), body)
 
 
 def entry_body(call: Call, api: Api) -> list[str]:
@@ -78,7 +78,7 @@ def write_client(api: Api, output: Path) -> None:
         [
             *includes("nvml/client_calls.h", "nvml/client/codecs.h"),
             '#pragma GCC diagnostic ignored "-Wunused-parameter"\n',
-            *map(remote_function, api.numbered),
+            *map(rpc_function, api.numbered),
             *entries,
         ],
     )

@@ -109,7 +109,7 @@ class Site:
         return [step for step in plan if not errors[step]]
 
     def busy_worker(self):
-        """The only worker that has a client, and so a thread for its lane."""
+        """The only worker that has a client, and so a thread for its channel."""
         (pid,) = [p for p in self.server.workers() if len(os.listdir(f"/proc/{p}/task")) > 1]
         return pid
 

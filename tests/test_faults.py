@@ -23,15 +23,15 @@ def act(server, actor, first_line, env=None):
 
 
 def worker_of(server):
-    """The one worker that has a client: a spare has no lanes."""
+    """The one worker that has a client: a spare has no channels."""
 
-    def has_lanes(pid):
+    def has_channels(pid):
         try:
-            return "culvert-lane" in Path(f"/proc/{pid}/maps").read_text()
+            return "culvert-channel" in Path(f"/proc/{pid}/maps").read_text()
         except (FileNotFoundError, ProcessLookupError):
             return False
 
-    (worker,) = filter(has_lanes, server.workers())
+    (worker,) = filter(has_channels, server.workers())
     return worker
 
 

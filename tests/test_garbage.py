@@ -20,11 +20,11 @@ from access import ADMITTED, TLS, dial, preface, prove, secret_of, secure
 start_site = pytest.fixture(site_starter)
 
 HELLO = struct.pack("<4I", 0x76756C63, 1, 1, 0).ljust(16 + 8 + 32 * 16 + 8192, b"\0")
-CONTROL_LANE = 1
-LANE_BYTES, REQUESTS_AT, REPLIES_AT, REPLIED_AT = 644 * 1024, 4096, 516 * 1024, 128
+CONTROL_CHANNEL = 1
+CHANNEL_BYTES, REQUESTS_AT, REPLIES_AT, REPLIED_AT = 644 * 1024, 4096, 516 * 1024, 128
 CU_INIT, TAKE_OUTPUT, INVALID_VALUE = 1, 3, 1
 LINK_GREETING = struct.pack("<IHHqQQ", 0x6B6E6C63, 1, 1, 3600 * 10**9, 1, 0)
-WRITE, BULK, PARCEL_HELLO, LANE, MAP, UNMAP = 3, 4, 7, 8, 9, 11
+WRITE, BULK, PARCEL_HELLO, CHANNEL, MAP, UNMAP = 3, 4, 7, 8, 9, 11
 
 
 def request(call, *words, size=None, follows=0):
@@ -47,23 +47,23 @@ def worker_connection(site):
     return connection
 
 
-def send_lane(connection, number, first_bytes, size=LANE_BYTES, seals=fcntl.F_SEAL_SHRINK):
-    """Hands over a lane that already holds these bytes, and returns its memory."""
-    file = os.memfd_create("lane", os.MFD_ALLOW_SEALING)
+def send_channel(connection, number, first_bytes, size=CHANNEL_BYTES, seals=fcntl.F_SEAL_SHRINK):
+    """Hands over a channel that already holds these bytes, and returns its memory."""
+    file = os.memfd_create("channel", os.MFD_ALLOW_SEALING)
     os.ftruncate(file, size)
     fcntl.fcntl(file, fcntl.F_ADD_SEALS, seals)
     os.pwrite(file, struct.pack("<Q", len(first_bytes)), 0)
     os.pwrite(file, first_bytes, REQUESTS_AT)
     memory = mmap.mmap(file, size)
-    socket.send_fds(connection, [struct.pack("<QQ", CONTROL_LANE, number)], [file])
+    socket.send_fds(connection, [struct.pack("<QQ", CONTROL_CHANNEL, number)], [file])
     os.close(file)
     return memory
 
 
 def result_of(connection, number, message):
-    with send_lane(connection, number, message) as lane:
-        wait_until(lambda: any(lane[REPLIED_AT : REPLIED_AT + 8]), "the worker answers")
-        return struct.unpack_from("<4xi", lane, REPLIES_AT)[0]
+    with send_channel(connection, number, message) as channel:
+        wait_until(lambda: any(channel[REPLIED_AT : REPLIED_AT + 8]), "the worker answers")
+        return struct.unpack_from("<4xi", channel, REPLIES_AT)[0]
 
 
 def frame(parcel):
@@ -134,13 +134,13 @@ def test_garbage_for_a_gateway(start_site):
             dice.randbytes(MIB),
             LINK_GREETING + struct.pack("<IIQ", 1, 0xFFFFFFFF, 0),
             LINK_GREETING + frame(b"short"),
-            LINK_GREETING + parcel(LANE),
+            LINK_GREETING + parcel(CHANNEL),
             LINK_GREETING + parcel(PARCEL_HELLO, payload=HELLO[:-8]),
         ):
             trials.append((link_connection(site), garbage))
         for garbage in (
             parcel(0xFFFFFFFF),
-            parcel(LANE, 0xFFFFFFFF),
+            parcel(CHANNEL, 0xFFFFFFFF),
             parcel(WRITE, start=4096, size=2**63, payload=b"few bytes"),
             parcel(BULK, start=4096, size=2**40),
             parcel(MAP, token=1, size=2**46) + parcel(UNMAP, start=2**64 - 4096, size=8192),
@@ -162,24 +162,24 @@ def test_garbage_for_a_worker(start_site):
             (request(CU_INIT, 0), {"seals": 0}),
         ):
             with worker_connection(site) as connection:
-                send_lane(connection, 0, message, **options).close()
+                send_channel(connection, 0, message, **options).close()
                 read_to_end(connection)
         assert_is_ended_by(worker_connection(site), dice.randbytes(MIB))
 
 
 def test_a_worker_takes_no_memory_for_mere_claims(build, start_site):
-    lanes = 32 if build.sanitizers else 2000
+    channels = 32 if build.sanitizers else 2000
     with among_bystanders(site := start_site()):
         others = site.family.members()
         with worker_connection(site) as connection:
             (worker,) = site.family.members() - others
-            for number in range(lanes):
-                send_lane(connection, number, request(CU_INIT, size=2 * GIB)).close()
+            for number in range(channels):
+                send_channel(connection, number, request(CU_INIT, size=2 * GIB)).close()
             room = 2 * GIB - MIB
-            assert result_of(connection, lanes, request(CU_INIT, 0)) == 0
-            assert result_of(connection, lanes + 1, request(TAKE_OUTPUT, 8, 4, 8, 8)) == 0
+            assert result_of(connection, channels, request(CU_INIT, 0)) == 0
+            assert result_of(connection, channels + 1, request(TAKE_OUTPUT, 8, 4, 8, 8)) == 0
             asks_for_much = request(TAKE_OUTPUT, room, 4, 8, room)
-            assert result_of(connection, lanes + 2, asks_for_much) == INVALID_VALUE
+            assert result_of(connection, channels + 2, asks_for_much) == INVALID_VALUE
             # Memory that is promised and not yet touched, which the threads' stacks are too.
             promised = re.search(r"VmData:\s+(\d+)", Path(f"/proc/{worker}/status").read_text())
-            assert build.sanitizers or int(promised[1]) * 1024 < lanes * 32 * MIB
+            assert build.sanitizers or int(promised[1]) * 1024 < channels * 32 * MIB

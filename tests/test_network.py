@@ -60,13 +60,13 @@ class Site:
         assert direct.stdout == "started\n" + result.stdout
 
     def session_processes(self):
-        """The server's processes that hold a client's lanes: its worker and its gateway."""
+        """The server's processes that hold a client's channels: its worker and its gateway."""
 
-        def has_lanes(pid):
+        def has_channels(pid):
             with contextlib.suppress(OSError):
-                return "culvert-lane" in Path(f"/proc/{pid}/maps").read_text()
+                return "culvert-channel" in Path(f"/proc/{pid}/maps").read_text()
 
-        return set(filter(has_lanes, self.network.server.processes()))
+        return set(filter(has_channels, self.network.server.processes()))
 
     def refusal(self, **how):
         """Checks that cuInit fails each time, and returns the one line that says why."""

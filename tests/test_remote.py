@@ -1,4 +1,4 @@
-"""Runs the cases of programs/*.cu over TLS, and checks what only a distant worker brings."""
+"""Runs the cases of programs/*.cu over TLS, and checks what only a remote worker brings."""
 
 import os
 import re
@@ -94,7 +94,7 @@ def test_the_cache_keeps_to_its_limit(build, short_path):
 
 
 @pytest.mark.concurrent
-def test_a_ticket_never_overtakes_its_download(remote):
+def test_a_fence_never_overtakes_its_download(remote):
     program = remote.build.program("downloads")
     assert_passes_silently(remote.build.run(program, env=remote.client_environment()))
 

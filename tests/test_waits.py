@@ -5,7 +5,7 @@ import json
 import pytest
 from tls_server import TlsServer
 
-# How the wait for a small upload travels to a near worker, and to a distant one.
+# How the wait for a small upload travels to a near worker, and to a remote one.
 SCENES = {
     "upload_to_an_idle_device": ("queued", "queued"),
     "upload_after_another": ("queued", "queued"),
@@ -38,7 +38,7 @@ def test_near(build, server, tmp_path, scene):
 
 
 @pytest.mark.parametrize("scene", SCENES)
-def test_distant(build, short_path, tmp_path, scene):
+def test_remote(build, short_path, tmp_path, scene):
     with TlsServer(build, short_path) as server:
         settings = server.client_environment()
         assert last_wait(build, scene, settings, tmp_path / "trace") == SCENES[scene][1]

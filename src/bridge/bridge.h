@@ -1,6 +1,6 @@
-// Carries one client's lanes, files and host memory over a link, so that the client and its worker
-// each see a local peer. Each of these runs on the main thread until its session ends, and returns
-// an exit status. The caller then closes the link.
+// Carries one client's channels, files and host memory over a link, so that the client and its
+// worker each see a local peer. Each of these runs on the main thread until its session ends, and
+// returns an exit status. The caller then closes the link.
 #pragma once
 #include "link/link.h"
 #include "wire/greeting.h"

@@ -6,10 +6,10 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "bridge/bridge.h"
+#include "bridge/channels.h"
 #include "bridge/far_memory.h"
 #include "bridge/image_cache.h"
 #include "bridge/images.h"
-#include "bridge/lanes.h"
 #include "bridge/mail.h"
 #include "bridge/session.h"
 #include "wire/shared_file.h"
@@ -105,23 +105,23 @@ static void ask_for_worker(const struct parcel *parcel, size_t size)
         session_fail("the manager has ended");
 }
 
-static void add_lane(uint32_t number)
+static void add_channel(uint32_t number)
 {
-    bool for_callbacks = number == CALLBACK_LANE;
-    int file = shared_file_create("culvert-lane", sizeof(struct lane_memory));
-    lanes_add(number, file, for_callbacks ? LANE_ASKS : LANE_ANSWERS);
-    tell_worker(for_callbacks ? CONTROL_CALLBACK_LANE : CONTROL_LANE, number, file);
+    bool for_callbacks = number == CALLBACK_CHANNEL;
+    int file = shared_file_create("culvert-channel", sizeof(struct channel_memory));
+    channels_add(number, file, for_callbacks ? CHANNEL_ASKS : CHANNEL_ANSWERS);
+    tell_worker(for_callbacks ? CONTROL_CALLBACK_CHANNEL : CONTROL_CHANNEL, number, file);
 }
 
 static bool receive_for_cuda(const struct parcel *parcel, size_t size)
 {
     switch (parcel->kind) {
-    case PARCEL_LANE:
-        add_lane(parcel->number);
+    case PARCEL_CHANNEL:
+        add_channel(parcel->number);
         return true;
-    case PARCEL_LANE_BYTES:
-    case PARCEL_LANE_CREDIT:
-        lanes_receive(parcel, size);
+    case PARCEL_CHANNEL_BYTES:
+    case PARCEL_CHANNEL_CREDIT:
+        channels_receive(parcel, size);
         return true;
     case PARCEL_EXITING:
         client_is_exiting = true;
@@ -178,24 +178,24 @@ static bool send_progress(void)
 {
     static int64_t due;
     int64_t now = clock_ns();
-    if (now < due && !lanes_have_chosen())
+    if (now < due && !channels_have_chosen())
         return false;
     due = now + PROGRESS_PAUSE_NS;
-    return lanes_send_progress();
+    return channels_send_progress();
 }
 
-// The look at the lanes comes first, so that the replies it finds have all their effects ahead.
+// The look at the channels comes first, so that the replies it finds have all their effects ahead.
 static bool send_news(void)
 {
     if (leave_at != NEVER && clock_ns() > leave_at)
         session_finish();
     if (!status)
         return mail_send();
-    bool any = far_memory_send(lanes_look());
+    bool any = far_memory_send(channels_look());
     any |= images_answer_and_collect();
     any |= send_progress();
     any |= send_status();
-    return lanes_send() || any;
+    return channels_send() || any;
 }
 
 int bridge_far(struct link *link, const struct far_options *own_options)

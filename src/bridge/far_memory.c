@@ -7,17 +7,17 @@
 #include "base/log.h"
 #include "bridge/session.h"
 #include "bridge/transfers.h"
-#include "wire/crew.h"
+#include "wire/copy_pool.h"
 #include "wire/layout.h"
 #include "wire/shared_file.h"
 
 #define POPULATED_AT_ONCE (64 * MIB)
-#define DUTY_LIMIT (1 << 20) // sixteen contexts with every ticket in use
+#define DUTY_LIMIT (1 << 20) // sixteen contexts with every fence in use
 
-// What is to be done about a ticket.
+// What is to be done about a fence.
 struct duty {
     struct duty *next;
-    uint64_t ticket;
+    uint64_t fence;
     _Atomic uint32_t *word;
     uint32_t value;
     bool was_hidden;
@@ -50,7 +50,7 @@ int far_memory_map(const struct parcel *parcel)
         close(file);
     // Huge pages are several times quicker to pin and to fill.
     for (size_t at = 0; bytes && !pages.start && at < pages.size; at += POPULATED_AT_ONCE) {
-        crew_populate(bytes + at, smaller(POPULATED_AT_ONCE, pages.size - at));
+        pool_populate(bytes + at, smaller(POPULATED_AT_ONCE, pages.size - at));
         session_breathe();
     }
     return bytes ? file : -1;
@@ -67,7 +67,7 @@ static void drop(struct duty **link)
 static void drop_those_in(struct duty **link, struct span pages)
 {
     while (*link) {
-        if ((*link)->ticket - pages.start < pages.size)
+        if ((*link)->fence - pages.start < pages.size)
             drop(link);
         else
             link = &(*link)->next;
@@ -86,8 +86,8 @@ static bool has_hidden_part(struct span span)
 
 static void add_duty(struct duty **list, const struct parcel *parcel)
 {
-    _Atomic uint32_t *word = region_ticket(parcel->token);
-    struct duty *duty = word && session_expect(duty_count < DUTY_LIMIT, "too many tickets")
+    _Atomic uint32_t *word = region_fence(parcel->token);
+    struct duty *duty = word && session_expect(duty_count < DUTY_LIMIT, "too many fences")
                             ? malloc(sizeof *duty)
                             : NULL;
     if (word && !duty)
@@ -170,7 +170,7 @@ static struct duty *take_due(struct duty **link, bool (*is_due)(const struct dut
 static void announce(struct duty *done)
 {
     for (; done; drop(&done))
-        session_send((struct parcel){PARCEL_TICKET, done->value, done->ticket}, NULL, 0);
+        session_send((struct parcel){PARCEL_FENCE, done->value, done->fence}, NULL, 0);
 }
 
 bool far_memory_send(bool reports_work)

@@ -1,4 +1,4 @@
-// The far gateway's half of host memory: it makes the worker's copies, and watches the tickets.
+// The far gateway's half of host memory: it makes the worker's copies, and watches the fences.
 #pragma once
 #include "bridge/parcel.h"
 

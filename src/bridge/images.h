@@ -6,9 +6,9 @@
 #define IMAGE_BYTES_LIMIT (2 * GIB)
 
 // The near side. `file` stays the caller's. The bytes are counted in the page.
-void images_offer(const struct note *note, int file, struct distant_page *page);
+void images_offer(const struct note *note, int file, struct remote_page *page);
 void images_receive_answer(const struct parcel *parcel);
-bool images_send_wanted(struct distant_page *page);
+bool images_send_wanted(struct remote_page *page);
 
 // The far side. A whole image goes to `hand_over`, which closes the file; -1 if it is lost.
 void images_start(void (*hand_over)(uint64_t token, int file));

@@ -7,8 +7,8 @@
 
 #include "base/handle_map.h"
 #include "bridge/bridge.h"
+#include "bridge/channels.h"
 #include "bridge/images.h"
-#include "bridge/lanes.h"
 #include "bridge/mail.h"
 #include "bridge/near_memory.h"
 #include "bridge/sentries.h"
@@ -26,7 +26,7 @@ static const struct hello *hello;
 static bool hello_was_sent;
 static bool was_welcomed;
 static bool client_is_exiting;
-static struct distant_page *page;
+static struct remote_page *page;
 static struct ring notes;
 static uint64_t notes_seen;
 static struct handle_map files; // by token, until their notes come
@@ -44,10 +44,10 @@ static void read_socket(void)
         if (!handle_map_put(&files, control.number, (void *)((intptr_t)file + DESCRIPTOR_BIAS)))
             session_fail("the gateway ran out of memory");
     } else {
-        bool asks = control.kind == CONTROL_LANE;
-        uint64_t number = asks ? control.number : CALLBACK_LANE;
-        lanes_add(number, file, asks ? LANE_ASKS : LANE_ANSWERS);
-        session_send((struct parcel){PARCEL_LANE, (uint32_t)number}, NULL, 0);
+        bool asks = control.kind == CONTROL_CHANNEL;
+        uint64_t number = asks ? control.number : CALLBACK_CHANNEL;
+        channels_add(number, file, asks ? CHANNEL_ASKS : CHANNEL_ANSWERS);
+        session_send((struct parcel){PARCEL_CHANNEL, (uint32_t)number}, NULL, 0);
         close(file);
     }
 }
@@ -87,7 +87,7 @@ static void announce_exit(void)
     page->exit_is_announced = true;
 }
 
-// The look at the lanes comes first, so that the requests it finds have all their notes ahead.
+// The look at the channels comes first, so that the requests it finds have all their notes ahead.
 static bool send_news(void)
 {
     if (!hello_was_sent) {
@@ -96,12 +96,12 @@ static bool send_news(void)
     }
     if (client_is_exiting && page && !page->exit_is_announced)
         announce_exit();
-    bool starts_work = lanes_look();
+    bool starts_work = channels_look();
     near_memory_catch_up();
     bool any = obey_notes();
     any |= near_memory_send(starts_work);
     any |= images_send_wanted(page);
-    any |= lanes_send();
+    any |= channels_send();
     return mail_send() || any;
 }
 
@@ -163,10 +163,10 @@ static void update_status(const struct parcel *parcel, size_t size)
     page->status.has_output = changes->has_output;
 }
 
-// Anything that the program can see may tell it that a download has finished. Tickets wait apart.
+// Anything that the program can see may tell it that a download has finished. Fences wait apart.
 static bool shows_progress(uint32_t kind)
 {
-    return kind == PARCEL_LANE_BYTES || kind == PARCEL_CHANGES || kind == PARCEL_WRITE;
+    return kind == PARCEL_CHANNEL_BYTES || kind == PARCEL_CHANGES || kind == PARCEL_WRITE;
 }
 
 static bool receive(const struct parcel *parcel, size_t size)
@@ -183,10 +183,10 @@ static bool receive(const struct parcel *parcel, size_t size)
     case PARCEL_STATUS:
         update_status(parcel, size);
         break;
-    case PARCEL_LANE_BYTES:
-    case PARCEL_LANE_CREDIT:
+    case PARCEL_CHANNEL_BYTES:
+    case PARCEL_CHANNEL_CREDIT:
     case PARCEL_TAKEN:
-        lanes_receive(parcel, size);
+        channels_receive(parcel, size);
         break;
     case PARCEL_MAIL:
         mail_receive(parcel, size);
@@ -197,7 +197,7 @@ static bool receive(const struct parcel *parcel, size_t size)
     case PARCEL_WRITE:
     case PARCEL_BULK:
     case PARCEL_CHANGES:
-    case PARCEL_TICKET:
+    case PARCEL_FENCE:
         return near_memory_receive(parcel, size);
     default:
         session_expect(false, "an unknown kind");

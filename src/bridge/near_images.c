@@ -18,7 +18,7 @@ struct offer {
 
 static struct offer *offers;
 
-void images_offer(const struct note *note, int file, struct distant_page *page)
+void images_offer(const struct note *note, int file, struct remote_page *page)
 {
     struct span pages = pages_of(note->span.start, note->span.size);
     struct offer *offer = malloc(sizeof *offer);
@@ -53,7 +53,7 @@ void images_receive_answer(const struct parcel *parcel)
     }
 }
 
-bool images_send_wanted(struct distant_page *page)
+bool images_send_wanted(struct remote_page *page)
 {
     bool any = false;
     for (struct offer **link = &offers, *at; (at = *link);) {

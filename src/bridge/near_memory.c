@@ -5,10 +5,10 @@
 #include "base/log.h"
 #include "bridge/session.h"
 #include "bridge/transfers.h"
-#include "wire/crew.h"
+#include "wire/copy_pool.h"
 
 #define PREFETCH_BYTES (2 * KIB)
-#define HELD_TICKET_LIMIT 64
+#define HELD_FENCE_LIMIT 64
 
 // A download that has not arrived, or an upload whose turn has not come.
 struct pending {
@@ -22,14 +22,14 @@ struct queue {
 };
 
 // It waits here for the downloads before it, so that those behind it can land meanwhile.
-struct held_ticket {
-    uint64_t ticket;
+struct held_fence {
+    uint64_t fence;
     uint32_t value;
     uint64_t last_bulk;
 };
 
-static struct held_ticket held_tickets[HELD_TICKET_LIMIT]; // a ring
-static size_t tickets_received, tickets_passed;
+static struct held_fence held_fences[HELD_FENCE_LIMIT]; // a ring
+static size_t fences_received, fences_passed;
 static struct queue downloads = {NULL, &downloads.oldest};
 static struct queue late_uploads = {NULL, &late_uploads.oldest};
 static struct queue due_uploads = {NULL, &due_uploads.oldest};
@@ -117,7 +117,7 @@ static void expose_what_is_named(const void *bytes, size_t size)
     const struct span hull = hull_of_hidden();
     hull_was_named = false;
     if (hull.size)
-        crew_read(look_for_hull, bytes, size);
+        pool_read(look_for_hull, bytes, size);
     for (size_t at = 0; hull_was_named && at + sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
         uint64_t word = word_at((const char *)bytes + at);
         struct region *named =
@@ -288,30 +288,30 @@ bool near_memory_send(bool starts_work)
     return expose_all_that_are_due() || any;
 }
 
-static struct pending **find_ticket(struct queue *queue, uint64_t ticket, uint32_t value)
+static struct pending **find_fence(struct queue *queue, uint64_t fence, uint32_t value)
 {
     struct pending **link = &queue->oldest;
-    while (*link && ((*link)->note.token != ticket || (*link)->note.value != value))
+    while (*link && ((*link)->note.token != fence || (*link)->note.value != value))
         link = &(*link)->next;
     return link;
 }
 
-static void pass_on(const struct held_ticket *held)
+static void pass_on(const struct held_fence *held)
 {
-    struct pending **link = find_ticket(&downloads, held->ticket, held->value);
+    struct pending **link = find_fence(&downloads, held->fence, held->value);
     if (*link)
         dequeue(&downloads, link);
-    else if (*(link = find_ticket(&late_uploads, held->ticket, held->value + 1)))
+    else if (*(link = find_fence(&late_uploads, held->fence, held->value + 1)))
         enqueue(&due_uploads, dequeue(&late_uploads, link));
-    _Atomic uint32_t *word = region_ticket(held->ticket);
+    _Atomic uint32_t *word = region_fence(held->fence);
     if (word)
         *word = held->value;
 }
 
 bool near_memory_catch_up(void)
 {
-    for (; tickets_passed < tickets_received; tickets_passed++) {
-        const struct held_ticket *oldest = &held_tickets[tickets_passed % HELD_TICKET_LIMIT];
+    for (; fences_passed < fences_received; fences_passed++) {
+        const struct held_fence *oldest = &held_fences[fences_passed % HELD_FENCE_LIMIT];
         if (!bulk_has_landed(oldest->last_bulk))
             return false;
         pass_on(oldest);
@@ -319,18 +319,18 @@ bool near_memory_catch_up(void)
     return bulk_has_landed(bulk_last_expected());
 }
 
-static bool receive_ticket(const struct parcel *parcel)
+static bool receive_fence(const struct parcel *parcel)
 {
     near_memory_catch_up();
-    if (tickets_received - tickets_passed == HELD_TICKET_LIMIT)
+    if (fences_received - fences_passed == HELD_FENCE_LIMIT)
         return false;
-    held_tickets[tickets_received++ % HELD_TICKET_LIMIT] =
-        (struct held_ticket){parcel->token, parcel->number, bulk_last_expected()};
+    held_fences[fences_received++ % HELD_FENCE_LIMIT] =
+        (struct held_fence){parcel->token, parcel->number, bulk_last_expected()};
     near_memory_catch_up();
     return true;
 }
 
-// A program that polls for a small download may write there again before the ticket has come.
+// A program that polls for a small download may write there again before the fence has come.
 static void note_arrival(struct span span)
 {
     struct pending **link = &downloads.oldest;
@@ -342,8 +342,8 @@ static void note_arrival(struct span span)
 
 bool near_memory_receive(const struct parcel *parcel, size_t payload_size)
 {
-    if (parcel->kind == PARCEL_TICKET)
-        return receive_ticket(parcel);
+    if (parcel->kind == PARCEL_FENCE)
+        return receive_fence(parcel);
     if (!transfers_receive(parcel, payload_size, true))
         return false;
     if (parcel->kind == PARCEL_WRITE)

@@ -10,8 +10,8 @@ void near_memory_note(const struct note *note, int file);
 // Sends what is due, and all changes if `starts_work`. True if there was anything.
 bool near_memory_send(bool starts_work);
 
-// Passes on the tickets whose downloads have landed. True if nothing is still on its way.
+// Passes on the fences whose downloads have landed. True if nothing is still on its way.
 bool near_memory_catch_up(void);
 
-// For transfers and tickets. False if the parcel has to wait.
+// For transfers and fences. False if the parcel has to wait.
 bool near_memory_receive(const struct parcel *parcel, size_t payload_size);

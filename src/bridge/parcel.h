@@ -10,30 +10,30 @@
 
 enum parcel_kind {
     // Both ways.
-    PARCEL_LANE_BYTES = 1, // the next of lane `number`'s ring
-    PARCEL_LANE_CREDIT,    // `token` bytes of lane `number` have gone into its ring, in all
-    PARCEL_WRITE,          // the bytes of `span`
-    PARCEL_BULK,           // they come as the next bulk transfer
-    PARCEL_CHANGES,        // a list for the exposed memory in `span`, counted from its start
-    PARCEL_MAIL,           // the NVML message with code `number` and `token` bytes: its `span`
+    PARCEL_CHANNEL_BYTES = 1, // the next of channel `number`'s ring
+    PARCEL_CHANNEL_CREDIT,    // `token` bytes of channel `number` have gone into its ring, in all
+    PARCEL_WRITE,             // the bytes of `span`
+    PARCEL_BULK,              // they come as the next bulk transfer
+    PARCEL_CHANGES,           // a list for the exposed memory in `span`, counted from its start
+    PARCEL_MAIL,              // the NVML message with code `number` and `token` bytes: its `span`
 
     // From near to far. Those that are named like a note pass it on.
     PARCEL_HELLO,
-    PARCEL_LANE, // there is a new lane `number`
+    PARCEL_CHANNEL, // there is a new channel `number`
     PARCEL_MAP,
     PARCEL_PLACE,
     PARCEL_UNMAP,
     PARCEL_EXPOSE,      // the region at `token`, of which explicit copies have used `span`
-    PARCEL_WATCH,       // when the ticket at `token` reaches `number`, send `span` and say so
-    PARCEL_RELEASE,     // when all bulk so far has landed, write `number` to that ticket and say so
+    PARCEL_WATCH,       // when the fence at `token` reaches `number`, send `span` and say so
+    PARCEL_RELEASE,     // when all bulk so far has landed, write `number` to that fence and say so
     PARCEL_IMAGE_OFFER, // the hash of the `span.size` bytes that the file `token` is to hold
     PARCEL_IMAGE,       // they come as the next bulk transfer
 
     // From far to near.
     PARCEL_WELCOME,      // a welcome, and for CUDA then the status page
     PARCEL_STATUS,       // the part of that page that changes
-    PARCEL_TAKEN,        // lane `number` has had `token` deferred calls taken
-    PARCEL_TICKET,       // the ticket at `token` has reached `number`
+    PARCEL_TAKEN,        // channel `number` has had `token` deferred calls taken
+    PARCEL_FENCE,        // the fence at `token` has reached `number`
     PARCEL_IMAGE_ANSWER, // `number` is 1 if the file `token` is wanted
     PARCEL_ANSWER,       // the next bytes of the answer to an inquiry; none at its end
 

@@ -24,7 +24,7 @@ struct region *region_first(const struct range_index *index, struct span span, s
     return region;
 }
 
-_Atomic uint32_t *region_ticket(uint64_t address)
+_Atomic uint32_t *region_fence(uint64_t address)
 {
     const struct region *region = (struct region *)range_index_find(&regions, address);
     return region && address % sizeof(uint32_t) == 0

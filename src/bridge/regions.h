@@ -36,8 +36,8 @@ static inline uint8_t *region_at(const struct region *region, uint64_t address)
     return region->bytes + (address - region->span.start);
 }
 
-// The ticket at the address; NULL if its context has ended meanwhile.
-_Atomic uint32_t *region_ticket(uint64_t address);
+// The fence at the address; NULL if its context has ended meanwhile.
+_Atomic uint32_t *region_fence(uint64_t address);
 
 // Maps pages of a file, which get their address later. Returns them, or NULL.
 uint8_t *region_map(uint64_t token, int file, struct span pages);

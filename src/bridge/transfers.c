@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "bridge/session.h"
 #include "mirror/changes.h"
-#include "wire/crew.h"
+#include "wire/copy_pool.h"
 #include "wire/notes.h"
 
 #define SMALLEST_BULK (128 * KIB)
@@ -149,7 +149,7 @@ static bool differs(const struct region *region, struct span part)
 {
     twin_distance = region->twin - region->bytes;
     difference_was_found = false;
-    crew_read(compare_share, region_at(region, part.start), part.size);
+    pool_read(compare_share, region_at(region, part.start), part.size);
     return difference_was_found;
 }
 

@@ -1,9 +1,9 @@
 add_library(cuda-client SHARED
   address_space.c allocations.c batch.c batch_copies.c box_copies.c call.c callbacks.c connection.c
-  contexts.c copies.c devices.c distant.c distant_copies.c events.c functions.c graph_nodes.c
-  graphs.c images.c initialisation.c jit.c kept.c lanes.c launches.c managed.c memo.c memory.c
+  contexts.c copies.c devices.c remote.c remote_copies.c events.c functions.c graph_nodes.c
+  graphs.c images.c initialisation.c jit.c kept.c channels.c launches.c managed.c memo.c memory.c
   mirrors.c modules.c occupancy.c order.c pinned.c pinned_limits.c pointers.c prefetch.c
-  primary_contexts.c registered.c shadows.c staging.c state.c stats.c streams.c tickets.c
+  primary_contexts.c registered.c shadows.c staging.c state.c stats.c streams.c fences.c
   virtual_memory.c ${GENERATED_DIR}/client_calls.c ${GENERATED_DIR}/client_entries.S)
 add_dependencies(cuda-client generate-cuda)
 target_link_libraries(cuda-client PRIVATE call-traits mirror tables wire)

@@ -1,12 +1,12 @@
 #include "client/batch.h"
 
-#include "client/lanes.h"
+#include "client/channels.h"
 #include "client/order.h"
 
 #define COUNT_OFFSET sizeof(struct request_header)
 
 static atomic_bool worker_is_too_old;
-static uint64_t queued_settings[LANE_LIMIT]; // the mark of each lane's latest
+static uint64_t queued_settings[CHANNEL_LIMIT]; // the sequence of each channel's latest
 
 bool batches_work(void)
 {
@@ -15,14 +15,15 @@ bool batches_work(void)
 
 void batch_note_queued_setting(void)
 {
-    unsigned lane = this_thread.lane->number;
-    queued_settings[lane] = mark_make(lane, lane_progress[lane].deferred);
+    unsigned channel = this_thread.channel->number;
+    queued_settings[channel] = sequence_make(channel, channel_progress[channel].deferred);
 }
 
 static bool settings_have_arrived(void)
 {
-    for (unsigned lane = 0; lane < lane_count; lane++)
-        if (lane_progress[lane].lane != this_thread.lane && !mark_is_taken(queued_settings[lane]))
+    for (unsigned channel = 0; channel < channel_count; channel++)
+        if (channel_progress[channel].channel != this_thread.channel &&
+            !sequence_is_taken(queued_settings[channel]))
             return false;
     return true;
 }

@@ -76,8 +76,8 @@ CUresult client_cuMemcpyBatchAsync(CUdeviceptr *to, CUdeviceptr *from, size_t *s
     struct linear_batch batch = {to, from, sizes, count, attributes, first_uses, attribute_count};
     return needs_splitting(&batch)
                ? copy_each(&batch, failed ? failed : &(size_t){0}, stream)
-               : remote_cuMemcpyBatchAsync(to, from, sizes, count, attributes, first_uses,
-                                           attribute_count, failed, stream);
+               : rpc_cuMemcpyBatchAsync(to, from, sizes, count, attributes, first_uses,
+                                        attribute_count, failed, stream);
 }
 
 CUresult client_cuMemcpyBatchAsync_v2(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes,
@@ -85,10 +85,9 @@ CUresult client_cuMemcpyBatchAsync_v2(CUdeviceptr *to, CUdeviceptr *from, size_t
                                       size_t *first_uses, size_t attribute_count, CUstream stream)
 {
     struct linear_batch batch = {to, from, sizes, count, attributes, first_uses, attribute_count};
-    return needs_splitting(&batch)
-               ? copy_each(&batch, &(size_t){0}, stream)
-               : remote_cuMemcpyBatchAsync_v2(to, from, sizes, count, attributes, first_uses,
-                                              attribute_count, stream);
+    return needs_splitting(&batch) ? copy_each(&batch, &(size_t){0}, stream)
+                                   : rpc_cuMemcpyBatchAsync_v2(to, from, sizes, count, attributes,
+                                                               first_uses, attribute_count, stream);
 }
 
 static uint64_t address_of(const CUmemcpy3DOperand *operand)
@@ -104,7 +103,7 @@ static CUresult element_size(const CUDA_MEMCPY3D_BATCH_OP *copy, size_t *size)
     if (array->type != CU_MEMCPY_OPERAND_TYPE_ARRAY)
         return CUDA_SUCCESS;
     CUDA_ARRAY3D_DESCRIPTOR facts;
-    CUresult result = remote_cuArray3DGetDescriptor_v2(&facts, array->op.array.array);
+    CUresult result = rpc_cuArray3DGetDescriptor_v2(&facts, array->op.array.array);
     if (result)
         return result;
     switch (facts.Format) {
@@ -197,7 +196,7 @@ CUresult client_cuMemcpy3DBatchAsync(size_t count, CUDA_MEMCPY3D_BATCH_OP *copie
 {
     return boxes_need_splitting(copies, count)
                ? copy_each_box(copies, count, failed ? failed : &(size_t){0}, flags, stream)
-               : remote_cuMemcpy3DBatchAsync(count, copies, failed, flags, stream);
+               : rpc_cuMemcpy3DBatchAsync(count, copies, failed, flags, stream);
 }
 
 CUresult client_cuMemcpy3DBatchAsync_v2(size_t count, CUDA_MEMCPY3D_BATCH_OP *copies,
@@ -205,5 +204,5 @@ CUresult client_cuMemcpy3DBatchAsync_v2(size_t count, CUDA_MEMCPY3D_BATCH_OP *co
 {
     return boxes_need_splitting(copies, count)
                ? copy_each_box(copies, count, &(size_t){0}, flags, stream)
-               : remote_cuMemcpy3DBatchAsync_v2(count, copies, flags, stream);
+               : rpc_cuMemcpy3DBatchAsync_v2(count, copies, flags, stream);
 }

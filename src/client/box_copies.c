@@ -81,7 +81,7 @@ static CUresult carry(const struct box_copy *copy, CUstream stream, const struct
         move_rows(box, from, packed, true);
     const void *upload = packs ? packed : from ? (void *)from->first : NULL;
     void *download = unpacks ? packed : to ? (void *)to->first : NULL;
-    CUresult result = remote_cvCopyBox(*copy, stream, upload, download, size);
+    CUresult result = rpc_cvCopyBox(*copy, stream, upload, download, size);
     if (!result && unpacks)
         move_rows(box, to, packed, false);
     free(packed);
@@ -147,7 +147,7 @@ CUresult lend_box(CUDA_MEMCPY3D_PEER *box, bool pageable_too)
 CUresult copy_box(struct box_copy copy, CUstream stream)
 {
     if (!connection_started() || !packed_size(&copy.box))
-        return remote_cvCopyBox(copy, stream, NULL, NULL, 0);
+        return rpc_cvCopyBox(copy, stream, NULL, NULL, 0);
     struct rows from = rows_of(&copy.box, true);
     struct rows to = rows_of(&copy.box, false);
     bool uploads = is_pageable(from.base);
@@ -160,7 +160,7 @@ CUresult copy_box(struct box_copy copy, CUstream stream)
     if (result)
         return result;
     return carries ? carry_in_parts(&copy, stream, uploads ? &from : NULL, downloads ? &to : NULL)
-                   : remote_cvCopyBox(copy, stream, NULL, NULL, 0);
+                   : rpc_cvCopyBox(copy, stream, NULL, NULL, 0);
 }
 
 static CUresult copy_2d(enum copy_kind kind, bool async, const CUDA_MEMCPY2D *box, CUstream stream)

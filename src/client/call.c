@@ -5,11 +5,11 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "client/distant.h"
-#include "client/lanes.h"
+#include "client/channels.h"
 #include "client/memo.h"
 #include "client/mirrors.h"
 #include "client/order.h"
+#include "client/remote.h"
 #include "client/stats.h"
 #include "client/streams.h"
 
@@ -23,16 +23,16 @@ static void print_device_output(void)
     size_t size = 0;
     int descriptor = 0;
     pthread_mutex_lock(&printing);
-    while (!remote_cvTakeOutput(&descriptor, text, sizeof text, &size) && size)
+    while (!rpc_cvTakeOutput(&descriptor, text, sizeof text, &size) && size)
         fwrite(text, 1, smaller(size, sizeof text), descriptor == STDOUT_FILENO ? stdout : stderr);
     fflush(stdout);
     pthread_mutex_unlock(&printing);
 }
 
-static CUresult await_reply(struct call *call, struct lane *lane)
+static CUresult await_reply(struct call *call, struct channel *channel)
 {
-    lane_doze_through_backlog(lane);
-    if (!lane_receive(&lane->end, &call->answer, sizeof(struct reply_header)))
+    channel_doze_through_backlog(channel);
+    if (!channel_receive(&channel->end, &call->answer, sizeof(struct reply_header)))
         return connection_lose();
     call->reply = reader_of(&call->answer, sizeof(struct reply_header));
     CUresult result = ((const struct reply_header *)call->answer.bytes)->result;
@@ -51,23 +51,23 @@ static CUresult transmit(struct call *call, const struct call_traits *traits)
     // The worker's thread cannot enter a destroyed context, so the call runs without one.
     bool context_is_gone = thread->context && thread->context->destroyed;
     if (stream_is_per_thread(call->stream))
-        thread->lane->own_stream_used = true;
+        thread->channel->own_stream_used = true;
     *(struct request_header *)call->message.bytes = (struct request_header){
         .call = call->number,
         .flags = (call->deferred ? REQUEST_DEFERRED : 0) |
                  (thread->per_thread_stream ? REQUEST_PER_THREAD : 0) |
-                 (thread->lane->own_stream_used || open_captures ? 0 : REQUEST_ANY_THREAD),
+                 (thread->channel->own_stream_used || open_captures ? 0 : REQUEST_ANY_THREAD),
         .capture_mode = thread->capture_mode,
         .context = thread->context && !context_is_gone ? (uintptr_t)thread->context->handle : 0,
         .follow_count = (call->message.size - arguments_end) / sizeof(uint64_t),
     };
-    bool sent = lane_send(&thread->lane->end, &call->message);
+    bool sent = channel_send(&thread->channel->end, &call->message);
     call->message.size = arguments_end;
     if (!sent)
         return connection_lose();
     if (call->deferred)
         return CUDA_SUCCESS;
-    CUresult result = await_reply(call, thread->lane);
+    CUresult result = await_reply(call, thread->channel);
 #ifdef __SANITIZE_THREAD__
     // A finished host function comes before this reply by way of the worker, which it cannot see.
     (void)atomic_load(&callbacks_outstanding);
@@ -85,8 +85,8 @@ static CUresult send_in_step(struct call *call, const struct call_traits *traits
     CUresult result = mirrors ? mirrors_before(call) : CUDA_SUCCESS;
     if (result)
         return result;
-    if (connection.distant)
-        distant_before(call);
+    if (connection.remote)
+        remote_before(call);
     int64_t began = stats_enabled ? clock_ns() : 0;
     result = transmit(call, traits);
     if (stats_enabled)
@@ -130,7 +130,7 @@ static CUresult attempt(struct call *call)
         return CUDA_ERROR_INVALID_VALUE;
     if (call->thread->in_callback && is_forbidden_in_callback(traits))
         return CUDA_ERROR_NOT_PERMITTED;
-    if (!call->thread->lane && (result = lane_acquire()))
+    if (!call->thread->channel && (result = channel_acquire()))
         return result;
     return traits->remember ? send_or_recall(call, traits) : send_in_step(call, traits);
 }

@@ -4,7 +4,7 @@
 #include "client/connection.h"
 #include "client/state.h"
 #include "client_calls.h"
-#include "wire/lane.h"
+#include "wire/channel.h"
 
 struct call {
     struct thread *thread; // the caller; in a shared library each use of `this_thread` is a call

@@ -5,9 +5,9 @@
 #include "base/clock.h"
 #include "base/handle_map.h"
 #include "base/thread.h"
-#include "client/distant.h"
-#include "client/lanes.h"
+#include "client/channels.h"
 #include "client/mirrors.h"
+#include "client/remote.h"
 
 #define LASTING_BIT ((uint64_t)1 << 63)
 
@@ -26,7 +26,7 @@ struct callback {
 };
 
 static struct handle_map callbacks;
-static struct lane_end lane;
+static struct channel_end channel;
 
 // A callback that runs once, and holds up its stream until then.
 static void count_outstanding(uint64_t number, const struct callback *callback, int change)
@@ -72,15 +72,15 @@ static bool find(uint64_t number, struct callback *copy, bool uses_it_up)
 // It polls again whenever it is woken, so that expect_callback() can get it ready.
 static bool await_callback(struct message *message)
 {
-    while (!ring_poll(&lane.in, &idle_patience))
-        beacon_sleep(&lane.in.counters->written, lane.in.position + 1, NEVER);
-    return lane_receive(&lane, message, sizeof(struct request_header));
+    while (!ring_poll(&channel.in, &idle_patience))
+        beacon_sleep(&channel.in.counters->written, channel.in.position + 1, NEVER);
+    return channel_receive(&channel, message, sizeof(struct request_header));
 }
 
 // The thread's wake-up then overlaps the driver's own.
 static void expect_callback(void)
 {
-    struct beacon *written = &lane.memory->request_counters.written;
+    struct beacon *written = &channel.memory->request_counters.written;
     if (idle_patience.spin_ns && written->asleep & 1)
         beacon_wake(written);
 }
@@ -108,7 +108,7 @@ static void *serve_callbacks(void *unused)
         }
         message_release(&message);
         put_value(&message, &(struct reply_header){0}, sizeof(struct reply_header));
-        lane_send(&lane, &message);
+        channel_send(&channel, &message);
         message_release(&message);
     }
     return NULL;
@@ -121,7 +121,7 @@ static bool start_thread(void)
     if (started)
         return true;
     pthread_mutex_lock(&starting);
-    if (!started && (lane.memory || lane_connect(&lane, LANE_ANSWERS, 0)))
+    if (!started && (channel.memory || channel_connect(&channel, CHANNEL_ANSWERS, 0)))
         started = thread_start("culvert-calls", serve_callbacks, NULL);
     pthread_mutex_unlock(&starting);
     return started;
@@ -191,7 +191,7 @@ CUresult client_cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data)
     uint64_t number = enrol(HOST_FUNCTION, function, data, open_captures);
     if (!number)
         return why_no_number(function);
-    CUresult result = withdraw_on_failure(number, remote_cvAddHostFunction(stream, number));
+    CUresult result = withdraw_on_failure(number, rpc_cvAddHostFunction(stream, number));
     expect_callback();
     return result;
 }
@@ -200,7 +200,7 @@ CUresult client_cuStreamAddCallback(CUstream stream, CUstreamCallback function, 
                                     unsigned flags)
 {
     uint64_t number = enrol(STREAM_CALLBACK, function, data, false);
-    return number ? withdraw_on_failure(number, remote_cvAddStreamCallback(stream, number, flags))
+    return number ? withdraw_on_failure(number, rpc_cvAddStreamCallback(stream, number, flags))
                   : why_no_number(function);
 }
 
@@ -208,21 +208,21 @@ CUresult client_cuUserObjectCreate(CUuserObject *object, void *data, CUhostFn de
                                    unsigned count, unsigned flags)
 {
     uint64_t number = enrol(DESTRUCTOR, destroy, data, false);
-    return number ? withdraw_on_failure(number,
-                                        remote_cvCreateUserObject(object, number, count, flags))
-                  : why_no_number(destroy);
+    return number
+               ? withdraw_on_failure(number, rpc_cvCreateUserObject(object, number, count, flags))
+               : why_no_number(destroy);
 }
 
 CUresult client_cuLogsRegisterCallback(CUlogsCallback function, void *data,
                                        CUlogsCallbackHandle *handle)
 {
     uint64_t number = enrol(LOG_CALLBACK, function, data, true);
-    return number ? remote_cvWatchLogs(number, handle) : why_no_number(function);
+    return number ? rpc_cvWatchLogs(number, handle) : why_no_number(function);
 }
 
 CUresult client_cuDeviceRegisterAsyncNotification(CUdevice device, CUasyncCallback function,
                                                   void *data, CUasyncCallbackHandle *handle)
 {
     uint64_t number = enrol(DEVICE_NOTIFICATION, function, data, true);
-    return number ? remote_cvWatchDevice(device, number, handle) : why_no_number(function);
+    return number ? rpc_cvWatchDevice(device, number, handle) : why_no_number(function);
 }

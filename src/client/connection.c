@@ -7,9 +7,9 @@
 #include "base/settings.h"
 #include "client/address_space.h"
 #include "client/call.h"
+#include "client/channels.h"
 #include "client/devices.h"
-#include "client/distant.h"
-#include "client/lanes.h"
+#include "client/remote.h"
 #include "client/stats.h"
 #include "tables/symbols.h"
 #include "wire/greeting.h"
@@ -60,7 +60,7 @@ static void leave_to_parent(void)
         return;
     state_mutex = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
     connection.refusal = start_result = CUDA_ERROR_NOT_INITIALIZED;
-    this_thread.lane = NULL;
+    this_thread.channel = NULL;
     stats_abandon();
 }
 
@@ -80,10 +80,10 @@ static bool greet(void)
     server = greeting_connect(&hello, &status_file, problem, sizeof problem);
     if (server < 0)
         return false;
-    distant_page = shared_file_map(status_file, 0, sizeof *distant_page);
-    connection.distant = distant_page;
+    remote_page = shared_file_map(status_file, 0, sizeof *remote_page);
+    connection.remote = remote_page;
     const struct status *status =
-        distant_page ? &distant_page->status : shared_file_map(status_file, 0, sizeof *status);
+        remote_page ? &remote_page->status : shared_file_map(status_file, 0, sizeof *status);
     close(status_file);
     if (status) {
         connection.status = status;
@@ -125,7 +125,7 @@ static CUresult start(void)
     connection.shortcuts =
         !setting_flag(SETTING_SYNC, false) && !(blocking && strtol(blocking, NULL, 10));
     stats_start();
-    lanes_start();
+    channels_start();
 
     struct call call;
     call_begin(&call, CALL_cuInit);
@@ -157,11 +157,11 @@ bool connection_worker_is_gone(void)
 
 CUresult connection_lose(void)
 {
-    const char *loss = distant_page && *distant_page->loss
-                           ? distant_page->loss
+    const char *loss = remote_page && *remote_page->loss
+                           ? remote_page->loss
                            : "the worker that held this process's GPU state has ended; see the "
                              "server's log, and start the program again";
-    log_once(LOG_ERROR, "%.*s", (int)sizeof distant_page->loss, loss);
+    log_once(LOG_ERROR, "%.*s", (int)sizeof remote_page->loss, loss);
     CUresult running = CUDA_SUCCESS;
     atomic_compare_exchange_strong(&connection.refusal, &running, CUDA_ERROR_DEVICE_UNAVAILABLE);
     return CUDA_ERROR_DEVICE_UNAVAILABLE;

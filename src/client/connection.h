@@ -11,7 +11,7 @@ struct connection {
     _Atomic CUresult refusal;
     const struct status *status;
     bool shortcuts; // calls may be deferred and replies remembered
-    bool distant;   // the worker is behind a pair of gateways
+    bool remote;    // the worker is behind a pair of gateways
     int device_count;
 };
 

@@ -6,15 +6,15 @@
 #include "base/handle_map.h"
 #include "base/log.h"
 #include "client/allocations.h"
+#include "client/channels.h"
 #include "client/codecs.h"
 #include "client/events.h"
+#include "client/fences.h"
 #include "client/functions.h"
-#include "client/lanes.h"
 #include "client/pinned.h"
 #include "client/registered.h"
 #include "client/staging.h"
 #include "client/streams.h"
-#include "client/tickets.h"
 #include "tables/export_tables.h"
 
 static struct handle_map contexts;
@@ -69,7 +69,7 @@ static CUresult look_up(CUcontext handle, struct context **context)
         return CUDA_SUCCESS;
     CUdevice device;
     unsigned flags;
-    CUresult result = remote_cvDescribeContext(handle, &device, &flags);
+    CUresult result = rpc_cvDescribeContext(handle, &device, &flags);
     return result ? result : add_usable(handle, device, flags, context);
 }
 
@@ -145,7 +145,7 @@ CUresult client_cuCtxGetDevice(CUdevice *device)
 {
     const struct context *context = this_thread.context;
     if (!device || (context && !context->usable) || !may_shortcut())
-        return remote_cuCtxGetDevice(device);
+        return rpc_cuCtxGetDevice(device);
     if (!context)
         return CUDA_ERROR_INVALID_CONTEXT;
     *device = context->device;
@@ -161,7 +161,7 @@ static bool is_current(CUcontext handle)
 CUresult client_cuCtxGetDevice_v2(CUdevice *device, CUcontext handle)
 {
     return is_current(handle) ? client_cuCtxGetDevice(device)
-                              : remote_cuCtxGetDevice_v2(device, handle);
+                              : rpc_cuCtxGetDevice_v2(device, handle);
 }
 
 CUresult context_check_current(void)
@@ -174,12 +174,12 @@ CUresult client_cuCtxSynchronize(void)
 {
     struct context *context = this_thread.context;
     if (!context || connection_check() || open_captures || this_thread.in_callback)
-        return remote_cuCtxSynchronize();
+        return rpc_cuCtxSynchronize();
     state_lock();
     uint64_t work = clocks.work;
     bool idle = context->idle_at == work && may_shortcut();
     state_unlock();
-    CUresult result = idle ? CUDA_SUCCESS : remote_cuCtxSynchronize();
+    CUresult result = idle ? CUDA_SUCCESS : rpc_cuCtxSynchronize();
     if (!idle && !result) {
         state_lock();
         context_note_idle(context, work);
@@ -190,12 +190,12 @@ CUresult client_cuCtxSynchronize(void)
 
 CUresult client_cuCtxSynchronize_v2(CUcontext handle)
 {
-    return is_current(handle) ? client_cuCtxSynchronize() : remote_cuCtxSynchronize_v2(handle);
+    return is_current(handle) ? client_cuCtxSynchronize() : rpc_cuCtxSynchronize_v2(handle);
 }
 
 CUresult client_cuCtxSetFlags(unsigned flags)
 {
-    CUresult result = remote_cuCtxSetFlags(flags);
+    CUresult result = rpc_cuCtxSetFlags(flags);
     if (!result)
         this_thread.context->synchronous = flags & CU_CTX_SYNC_MEMOPS;
     if (!result && this_thread.context->primary)
@@ -214,8 +214,7 @@ static CUresult push_created(CUresult result, const CUcontext *handle, unsigned 
 
 CUresult client_cuCtxCreate(CUcontext *handle, unsigned flags, CUdevice device)
 {
-    CUresult result =
-        push_created(remote_cuCtxCreate(handle, flags, device), handle, flags, device);
+    CUresult result = push_created(rpc_cuCtxCreate(handle, flags, device), handle, flags, device);
     if (!result)
         log_once(LOG_WARN,
                  "the program called version 1 of cuCtxCreate, whose contexts give "
@@ -225,20 +224,20 @@ CUresult client_cuCtxCreate(CUcontext *handle, unsigned flags, CUdevice device)
 
 CUresult client_cuCtxCreate_v2(CUcontext *handle, unsigned flags, CUdevice device)
 {
-    return push_created(remote_cuCtxCreate_v2(handle, flags, device), handle, flags, device);
+    return push_created(rpc_cuCtxCreate_v2(handle, flags, device), handle, flags, device);
 }
 
 CUresult client_cuCtxCreate_v3(CUcontext *handle, CUexecAffinityParam *affinities, int count,
                                unsigned flags, CUdevice device)
 {
-    return push_created(remote_cuCtxCreate_v3(handle, affinities, count, flags, device), handle,
-                        flags, device);
+    return push_created(rpc_cuCtxCreate_v3(handle, affinities, count, flags, device), handle, flags,
+                        device);
 }
 
 CUresult client_cuCtxCreate_v4(CUcontext *handle, CUctxCreateParams *parameters, unsigned flags,
                                CUdevice device)
 {
-    return push_created(remote_cuCtxCreate_v4(handle, parameters, flags, device), handle, flags,
+    return push_created(rpc_cuCtxCreate_v4(handle, parameters, flags, device), handle, flags,
                         device);
 }
 
@@ -263,7 +262,7 @@ static void forget_objects(struct context *context)
     streams_drop_all(context);
     events_drop_all(context);
     staging_drop_all(context);
-    tickets_drop_all(context);
+    fences_drop_all(context);
     context->suspected_at = 0;
     device_allocations_drop_all(context);
     functions_drop_all();
@@ -308,12 +307,12 @@ static CUresult end(CUcontext handle, CUresult (*send)(CUcontext))
 
 CUresult client_cuCtxDestroy_v2(CUcontext handle)
 {
-    return connection_started() ? end(handle, remote_cuCtxDestroy_v2) : CUDA_ERROR_NOT_INITIALIZED;
+    return connection_started() ? end(handle, rpc_cuCtxDestroy_v2) : CUDA_ERROR_NOT_INITIALIZED;
 }
 
 CUresult client_cuCtxAttach(CUcontext *handle, unsigned flags)
 {
-    CUresult result = remote_cuCtxAttach(handle, flags);
+    CUresult result = rpc_cuCtxAttach(handle, flags);
     state_lock();
     if (!result && !this_thread.context->primary)
         this_thread.context->references++;
@@ -325,12 +324,12 @@ CUresult client_cuCtxDetach(CUcontext handle)
 {
     struct context *context = this_thread.context;
     if (!connection_started() || !context || context->handle != handle || context->primary)
-        return remote_cuCtxDetach(handle);
+        return rpc_cuCtxDetach(handle);
     state_lock();
     bool last = context->references == 1;
     context->references -= !last;
     state_unlock();
-    return last ? end(handle, remote_cuCtxDetach) : remote_cuCtxDetach(handle);
+    return last ? end(handle, rpc_cuCtxDetach) : rpc_cuCtxDetach(handle);
 }
 
 CUresult context_drain(struct context *context)
@@ -349,7 +348,7 @@ CUresult context_unregister_host(struct context *context, uint64_t device_start)
     struct context *current = this_thread.context;
     if (context->usable)
         this_thread.context = context;
-    CUresult result = remote_cuMemHostUnregister((void *)device_start);
+    CUresult result = rpc_cuMemHostUnregister((void *)device_start);
     this_thread.context = current;
     return result;
 }
@@ -357,13 +356,13 @@ CUresult context_unregister_host(struct context *context, uint64_t device_start)
 CUresult client_cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevice device,
                                  unsigned flags)
 {
-    CUresult result = remote_cuGreenCtxCreate(green, resources, device, flags);
+    CUresult result = rpc_cuGreenCtxCreate(green, resources, device, flags);
     if (result)
         return result;
     primary_context_refresh(device, 1);
     CUcontext handle;
     struct context *context;
-    if (!remote_cuCtxFromGreenCtx(&handle, *green) && !add_usable(handle, device, 0, &context)) {
+    if (!rpc_cuCtxFromGreenCtx(&handle, *green) && !add_usable(handle, device, 0, &context)) {
         state_lock();
         context->green = true;
         handle_map_put(&green_contexts, (uintptr_t)*green, context);
@@ -378,8 +377,8 @@ CUresult client_cuGreenCtxStreamCreate(CUstream *stream, CUgreenCtx green, unsig
     state_lock();
     struct context *context = handle_map_get(&green_contexts, (uintptr_t)green);
     state_unlock();
-    return stream_track(remote_cuGreenCtxStreamCreate(stream, green, flags, priority), stream,
-                        flags, context);
+    return stream_track(rpc_cuGreenCtxStreamCreate(stream, green, flags, priority), stream, flags,
+                        context);
 }
 
 // Its memory and modules belong to the primary context, and stay.
@@ -392,7 +391,7 @@ CUresult client_cuGreenCtxDestroy(CUgreenCtx green)
     state_unlock();
     if (context)
         context_before_end(context);
-    CUresult result = remote_cuGreenCtxDestroy(green);
+    CUresult result = rpc_cuGreenCtxDestroy(green);
     if (context && !result) {
         context->destroyed = true;
         if (this_thread.context == context)

@@ -3,12 +3,12 @@
 
 #include "client/address_space.h"
 #include "client/call.h"
-#include "client/distant.h"
-#include "client/distant_copies.h"
 #include "client/mirrors.h"
+#include "client/remote.h"
+#include "client/remote_copies.h"
 #include "client/staging.h"
 #include "client/streams.h"
-#include "wire/crew.h"
+#include "wire/copy_pool.h"
 
 // Up to here the bytes ride in the message, and the driver takes an upload without waiting.
 #define SMALL_COPY_BYTES (64 * KIB)
@@ -36,7 +36,7 @@ bool is_programs_own(uint64_t address)
 {
     struct allocation found;
     return address && !address_is_workers(address) &&
-           (connection.distant || !allocation_describe(address, &found) ||
+           (connection.remote || !allocation_describe(address, &found) ||
             found.kind == KIND_REGISTERED);
 }
 
@@ -83,7 +83,7 @@ static CUresult carry_download(struct linear_copy copy, CUstream stream)
     state_lock();
     uint64_t work = clocks.work;
     state_unlock();
-    CUresult result = remote_cvCopy(copy, stream, NULL, (void *)copy.to);
+    CUresult result = rpc_cvCopy(copy, stream, NULL, (void *)copy.to);
     if (!result && copy.then_synchronize) {
         state_lock();
         stream_note_idle(stream, work + 2); // the copy itself moved the clock going and coming
@@ -98,7 +98,7 @@ static CUresult carry_upload(struct linear_copy copy, CUstream stream)
     uint64_t work = clocks.work;
     bool needs_no_wait = upload_needs_no_wait(stream, (struct span){copy.to, copy.size});
     state_unlock();
-    CUresult result = remote_cvCopy(copy, stream, (void *)copy.from, NULL);
+    CUresult result = rpc_cvCopy(copy, stream, (void *)copy.from, NULL);
     if (!result && needs_no_wait) {
         state_lock();
         stream_note_upload(stream, work);
@@ -146,7 +146,7 @@ static CUresult copy_on_host(const struct linear_copy *copy, CUstream stream)
 {
     CUresult result = client_cuStreamSynchronize(stream);
     if (!result && copy->to - copy->from >= copy->size && copy->from - copy->to >= copy->size)
-        crew_copy((void *)copy->to, (void *)copy->from, copy->size);
+        pool_copy((void *)copy->to, (void *)copy->from, copy->size);
     else if (!result)
         memmove((void *)copy->to, (void *)copy->from, copy->size);
     return result;
@@ -157,16 +157,16 @@ static CUresult copy_direct(struct linear_copy copy, CUstream stream, struct end
 {
     copy.to += to.to_worker;
     copy.from += from.to_worker;
-    if (!connection.distant || !(to.on_host || from.on_host))
-        return remote_cvCopy(copy, stream, NULL, NULL);
+    if (!connection.remote || !(to.on_host || from.on_host))
+        return rpc_cvCopy(copy, stream, NULL, NULL);
     if (!stream_is_capturing(stream))
-        return copy_distant(copy, stream, from.on_host ? PROGRAMS_SOURCE : NO_HOST_SOURCE,
-                            to.on_host);
+        return copy_remote(copy, stream, from.on_host ? PROGRAMS_SOURCE : NO_HOST_SOURCE,
+                           to.on_host);
     if (to.on_host)
-        distant_expose((struct span){copy.to, copy.size});
+        remote_expose((struct span){copy.to, copy.size});
     if (from.on_host)
-        distant_expose((struct span){copy.from, copy.size});
-    return remote_cvCopy(copy, stream, NULL, NULL);
+        remote_expose((struct span){copy.from, copy.size});
+    return rpc_cvCopy(copy, stream, NULL, NULL);
 }
 
 // The bytes of a hidden range move between it and its shadow in stream order.
@@ -201,7 +201,7 @@ static CUresult copy_into_graph(struct linear_copy copy, CUstream stream, struct
 static CUresult copy_linear(struct linear_copy copy, CUstream stream)
 {
     if (!connection_started() || !copy.size)
-        return remote_cvCopy(copy, stream, NULL, NULL);
+        return rpc_cvCopy(copy, stream, NULL, NULL);
     bool any = copy.kind == COPY_ANY;
     bool to_array = copy.kind == COPY_HOST_TO_ARRAY;
     bool from_array = copy.kind == COPY_ARRAY_TO_HOST;

@@ -9,7 +9,7 @@
 bool is_pageable(uint64_t address);
 
 // Whether the GPU reaches it only through a shadow: it is pageable or registered, or any
-// host memory if the worker is distant.
+// host memory if the worker is remote.
 bool is_programs_own(uint64_t address);
 
 // Whether the driver would accept the copy and return at once.

@@ -46,9 +46,9 @@ static void ask_about(struct batch *batch, CUdevice device)
     ask_for_text(batch, CALL_cuDeviceGetName, device);
     ask_for_text(batch, CALL_cuDeviceGetPCIBusId, device);
     for (int attribute = 1; attribute < CU_DEVICE_ATTRIBUTE_MAX; attribute++)
-        if (connection.distant || !is_slow(attribute))
+        if (connection.remote || !is_slow(attribute))
             ask(batch, CALL_cuDeviceGetAttribute, sizeof(int), 2, (int[]){attribute, device});
-    for (CUdevice peer = 0; connection.distant && peer < device; peer++) {
+    for (CUdevice peer = 0; connection.remote && peer < device; peer++) {
         ask(batch, CALL_cuDeviceCanAccessPeer, sizeof(int), 2, (int[]){device, peer});
         ask(batch, CALL_cuDeviceCanAccessPeer, sizeof(int), 2, (int[]){peer, device});
     }
@@ -72,7 +72,7 @@ CUresult devices_survey(int *count)
     ask(&batch, CALL_cuModuleGetLoadingMode, sizeof(CUmoduleLoadingMode), 0, NULL);
     ask_about(&batch, 0);
     learn(&batch);
-    CUresult result = remote_cuDeviceGetCount(count);
+    CUresult result = rpc_cuDeviceGetCount(count);
     if (result || *count < 2)
         return result;
     batch_begin(&batch);
@@ -113,10 +113,10 @@ static CUresult get_text(CUresult (*remote)(char *, int, CUdevice), char *text, 
 
 CUresult client_cuDeviceGetName(char *name, int room, CUdevice device)
 {
-    return get_text(remote_cuDeviceGetName, name, room, device);
+    return get_text(rpc_cuDeviceGetName, name, room, device);
 }
 
 CUresult client_cuDeviceGetPCIBusId(char *id, int room, CUdevice device)
 {
-    return get_text(remote_cuDeviceGetPCIBusId, id, room, device);
+    return get_text(rpc_cuDeviceGetPCIBusId, id, room, device);
 }

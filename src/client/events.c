@@ -4,13 +4,13 @@
 
 #include "base/clock.h"
 #include "base/handle_map.h"
+#include "client/fences.h"
 #include "client/mirrors.h"
 #include "client/order.h"
 #include "client/shadows.h"
 #include "client/streams.h"
-#include "client/tickets.h"
 
-#define TICKET_TRUST_NS (250 * NS_PER_MS)
+#define FENCE_TRUST_NS (250 * NS_PER_MS)
 
 static struct handle_map events;
 
@@ -51,7 +51,7 @@ static CUresult create_from_pool(CUevent *handle, unsigned flags, struct event_p
     state_unlock();
     if (!count)
         return CUDA_SUCCESS;
-    CUresult result = remote_cvCreateEvents(batch, count, flags);
+    CUresult result = rpc_cvCreateEvents(batch, count, flags);
     if (result)
         return result;
     *handle = batch[--count];
@@ -68,7 +68,7 @@ CUresult client_cuEventCreate(CUevent *handle, unsigned flags)
 {
     struct context *context = this_thread.context;
     if (!handle || flags >= EVENT_POOLS || !context || !context->usable || !may_shortcut())
-        return remote_cuEventCreate(handle, flags);
+        return rpc_cuEventCreate(handle, flags);
     CUresult result = create_from_pool(handle, flags, &context->event_pools[flags]);
     struct event *event = result ? NULL : malloc(sizeof *event);
     if (event) {
@@ -92,9 +92,9 @@ CUresult client_cuEventDestroy_v2(CUevent handle)
     return call_end(&call, call_send(&call));
 }
 
-// Programs poll such events as they go, and each question would cost a round trip. The ticket goes
+// Programs poll such events as they go, and each question would cost a round trip. The fence goes
 // first, so that it has been written whenever the event is complete.
-static void put_ticket_before(CUevent handle, CUstream stream)
+static void put_fence_before(CUevent handle, CUstream stream)
 {
     if (open_captures || this_thread.in_callback || !may_shortcut())
         return;
@@ -104,41 +104,41 @@ static void put_ticket_before(CUevent handle, CUstream stream)
     bool is_wanted = event && !event->timed && event->context == this_thread.context && found &&
                      found->context == event->context;
     state_unlock();
-    struct ticket ticket = is_wanted ? ticket_take() : (struct ticket){0};
-    if (ticket.word && !ticket_follow(ticket, stream, (struct span){0}))
-        this_thread.record_ticket = ticket;
+    struct fence fence = is_wanted ? fence_take() : (struct fence){0};
+    if (fence.word && !fence_follow(fence, stream, (struct span){0}))
+        this_thread.record_fence = fence;
 }
 
 CUresult client_cuEventRecord(CUevent handle, CUstream stream)
 {
-    if (!connection.distant)
-        return remote_cuEventRecord(handle, stream);
-    put_ticket_before(handle, stream);
-    CUresult result = remote_cuEventRecord(handle, stream);
-    this_thread.record_ticket.word = NULL;
+    if (!connection.remote)
+        return rpc_cuEventRecord(handle, stream);
+    put_fence_before(handle, stream);
+    CUresult result = rpc_cuEventRecord(handle, stream);
+    this_thread.record_fence.word = NULL;
     return result;
 }
 
 CUresult client_cuEventRecordWithFlags(CUevent handle, CUstream stream, unsigned flags)
 {
-    return flags || !connection.distant ? remote_cuEventRecordWithFlags(handle, stream, flags)
-                                        : client_cuEventRecord(handle, stream);
+    return flags || !connection.remote ? rpc_cuEventRecordWithFlags(handle, stream, flags)
+                                       : client_cuEventRecord(handle, stream);
 }
 
-// Whether the ticket's word may answer a query with "not ready". Needs the state lock.
-static bool trusts_ticket(struct event *event)
+// Whether the fence's word may answer a query with "not ready". Needs the state lock.
+static bool trusts_fence(struct event *event)
 {
     int64_t now = clock_ns();
     bool trusts = !event->ask_after || now < event->ask_after;
     if (!event->ask_after || !trusts)
-        event->ask_after = now + TICKET_TRUST_NS;
+        event->ask_after = now + FENCE_TRUST_NS;
     return trusts;
 }
 
 // An event stays complete until it is recorded again, by name or by work that is not tracked.
 static CUresult await_complete(CUevent handle, bool blocks)
 {
-    CUresult (*ask)(CUevent) = blocks ? remote_cuEventSynchronize : remote_cuEventQuery;
+    CUresult (*ask)(CUevent) = blocks ? rpc_cuEventSynchronize : rpc_cuEventQuery;
     if (!may_shortcut() || open_captures || this_thread.in_callback)
         return ask(handle);
     state_lock();
@@ -147,13 +147,13 @@ static CUresult await_complete(CUevent handle, bool blocks)
     uint64_t recorded = event ? event->recorded : 0;
     bool complete = event && (event->complete_at == untracked ||
                               (event->context->idle_at == clocks.work && !event->captured));
-    bool has_ticket = !complete && event && event->ticket.word && event->ticket_at == untracked;
-    bool ticket_came = has_ticket && ticket_is_done(event->ticket);
-    complete |= ticket_came && !has_managed_variables;
-    bool queued = !blocks && !complete && !ticket_came &&
-                  (!mark_is_taken(recorded) || (has_ticket && trusts_ticket(event)));
+    bool has_fence = !complete && event && event->fence.word && event->fence_at == untracked;
+    bool fence_came = has_fence && fence_is_done(event->fence);
+    complete |= fence_came && !has_managed_variables;
+    bool queued = !blocks && !complete && !fence_came &&
+                  (!sequence_is_taken(recorded) || (has_fence && trusts_fence(event)));
     state_unlock();
-    if (complete && ticket_came && mirrors_exist())
+    if (complete && fence_came && mirrors_exist())
         mirrors_pull();
     if (complete || queued)
         return complete ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;

@@ -178,7 +178,7 @@ static CUresult describe(CUfunction handle, bool is_kernel, struct function_fact
         capacity = facts->parameter_count;
         free(*places);
         *places = capacity <= MIB ? malloc(capacity * sizeof **places) : NULL;
-        result = *places ? remote_cvDescribeFunction(handle, is_kernel, facts, *places, capacity)
+        result = *places ? rpc_cvDescribeFunction(handle, is_kernel, facts, *places, capacity)
                          : CUDA_ERROR_OUT_OF_MEMORY;
     }
     return result;
@@ -260,9 +260,8 @@ CUresult function_attribute(CUfunction handle, CUfunction_attribute attribute, i
     state_lock();
     bool is_kernel = kernel_library(handle);
     state_unlock();
-    CUresult result =
-        is_kernel ? remote_cuKernelGetFunction(&handle, (CUkernel)handle) : CUDA_SUCCESS;
-    return result ? result : remote_cuFuncGetAttribute(value, attribute, handle);
+    CUresult result = is_kernel ? rpc_cuKernelGetFunction(&handle, (CUkernel)handle) : CUDA_SUCCESS;
+    return result ? result : rpc_cuFuncGetAttribute(value, attribute, handle);
 }
 
 static struct assignment *setting_for(const struct family *family, const struct assignment *wanted)

@@ -57,7 +57,7 @@ void put_host_node(struct call *call, const CUDA_HOST_NODE_PARAMS *node)
 CUresult client_cuGraphHostNodeGetParams(CUgraphNode handle, CUDA_HOST_NODE_PARAMS *node)
 {
     CUDA_HOST_NODE_PARAMS got;
-    CUresult result = remote_cuGraphHostNodeGetParams(handle, node ? &got : NULL);
+    CUresult result = rpc_cuGraphHostNodeGetParams(handle, node ? &got : NULL);
     if (!result &&
         (!node || !callback_look_up((uintptr_t)got.userData, &node->fn, &node->userData)))
         result = CUDA_ERROR_INVALID_VALUE;

@@ -32,46 +32,46 @@ static CUresult count_destroyed(CUresult result)
 
 CUresult client_cuGraphCreate(CUgraph *graph, unsigned flags)
 {
-    return graph_count_new(remote_cuGraphCreate(graph, flags));
+    return graph_count_new(rpc_cuGraphCreate(graph, flags));
 }
 
 CUresult client_cuGraphClone(CUgraph *clone, CUgraph graph)
 {
-    return graph_count_new(remote_cuGraphClone(clone, graph));
+    return graph_count_new(rpc_cuGraphClone(clone, graph));
 }
 
 CUresult client_cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, CUgraphNode *culprit,
                                    char *log, size_t log_size)
 {
-    return graph_count_new(remote_cuGraphInstantiate(executable, graph, culprit, log, log_size));
+    return graph_count_new(rpc_cuGraphInstantiate(executable, graph, culprit, log, log_size));
 }
 
 CUresult client_cuGraphInstantiate_v2(CUgraphExec *executable, CUgraph graph, CUgraphNode *culprit,
                                       char *log, size_t log_size)
 {
-    return graph_count_new(remote_cuGraphInstantiate_v2(executable, graph, culprit, log, log_size));
+    return graph_count_new(rpc_cuGraphInstantiate_v2(executable, graph, culprit, log, log_size));
 }
 
 CUresult client_cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
                                             unsigned long long flags)
 {
-    return graph_count_new(remote_cuGraphInstantiateWithFlags(executable, graph, flags));
+    return graph_count_new(rpc_cuGraphInstantiateWithFlags(executable, graph, flags));
 }
 
 CUresult client_cuGraphInstantiateWithParams(CUgraphExec *executable, CUgraph graph,
                                              CUDA_GRAPH_INSTANTIATE_PARAMS *parameters)
 {
-    return graph_count_new(remote_cuGraphInstantiateWithParams(executable, graph, parameters));
+    return graph_count_new(rpc_cuGraphInstantiateWithParams(executable, graph, parameters));
 }
 
 CUresult client_cuGraphDestroy(CUgraph graph)
 {
-    return count_destroyed(remote_cuGraphDestroy(graph));
+    return count_destroyed(rpc_cuGraphDestroy(graph));
 }
 
 CUresult client_cuGraphExecDestroy(CUgraphExec executable)
 {
-    return count_destroyed(remote_cuGraphExecDestroy(executable));
+    return count_destroyed(rpc_cuGraphExecDestroy(executable));
 }
 
 // One that the device can launch is refused while it is running.
@@ -79,7 +79,7 @@ static bool relaunches_freely(CUgraphExec executable)
 {
     cuuint64_t flags;
     return connection.shortcuts && !open_captures && !graphs_allocate &&
-           !remote_cuGraphExecGetFlags(executable, &flags) &&
+           !rpc_cuGraphExecGetFlags(executable, &flags) &&
            !(flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH);
 }
 
@@ -108,8 +108,8 @@ static CUresult draw_from_afar(CUgraph graph, int file, unsigned flags)
     CUresult result = CUDA_SUCCESS;
     for (size_t capacity = 0, size = USUAL_DRAWING_BYTES; !result && size > capacity;) {
         char *text = malloc(capacity = size);
-        result = text ? remote_cvDrawGraph(graph, flags, text, capacity, &size)
-                      : CUDA_ERROR_OUT_OF_MEMORY;
+        result =
+            text ? rpc_cvDrawGraph(graph, flags, text, capacity, &size) : CUDA_ERROR_OUT_OF_MEMORY;
         if (!result && size <= capacity && pwrite(file, text, size, 0) != (ssize_t)size)
             result = CUDA_ERROR_OPERATING_SYSTEM;
         free(text);
@@ -124,8 +124,8 @@ CUresult client_cuGraphDebugDotPrint(CUgraph graph, const char *path, unsigned f
     if (result || !path)
         return result ? result : CUDA_ERROR_INVALID_VALUE;
     int text = memfd_create("culvert-graph", MFD_CLOEXEC);
-    result = connection.distant ? draw_from_afar(graph, text, flags)
-                                : remote_cvPrintGraph(graph, connection_send_file(text), flags);
+    result = connection.remote ? draw_from_afar(graph, text, flags)
+                               : rpc_cvPrintGraph(graph, connection_send_file(text), flags);
     int file = result ? -1 : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     ssize_t copied = file < 0 ? -1 : 1;
     while (copied > 0)

@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "base/maps.h"
 #include "client/connection.h"
-#include "client/distant.h"
+#include "client/remote.h"
 #include "wire/image_size.h"
 #include "wire/shared_file.h"
 
@@ -74,9 +74,9 @@ static CUresult send_part(const void *bytes, size_t size, struct sent_image *sen
     }
     file_token token = connection_send_file(search.file);
     if (token)
-        distant_tell((struct note){NOTE_IMAGE, 0, token, {search.offset, size}});
+        remote_tell((struct note){NOTE_IMAGE, 0, token, {search.offset, size}});
     sent->parts[sent->facts.part_count++] =
-        (struct image_part){token, connection.distant ? 0 : search.offset, size};
+        (struct image_part){token, connection.remote ? 0 : search.offset, size};
     close(search.file);
     return CUDA_SUCCESS;
 }

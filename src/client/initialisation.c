@@ -108,7 +108,7 @@ CUresult client_cuLogsDumpToFile(CUlogIterator *iterator, const char *path, unsi
     char text[LOG_DUMP_BYTES] = "";
     size_t size = sizeof text;
     CUresult result =
-        path ? remote_cuLogsDumpToMemory(iterator, text, &size, flags) : CUDA_ERROR_INVALID_VALUE;
+        path ? rpc_cuLogsDumpToMemory(iterator, text, &size, flags) : CUDA_ERROR_INVALID_VALUE;
     FILE *file = result ? NULL : fopen(path, "we");
     if (!file)
         return result ? result : CUDA_ERROR_OPERATING_SYSTEM;

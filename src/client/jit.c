@@ -65,7 +65,7 @@ CUresult client_cuLinkCreate_v2(unsigned count, CUjit_option *options, void **va
         link->options[i] = options[i];
         link->first_values[i] = values[i];
     }
-    CUresult result = remote_cuLinkCreate_v2(count, options, values, state);
+    CUresult result = rpc_cuLinkCreate_v2(count, options, values, state);
     if (!result) {
         state_lock();
         if (handle_map_put(&links, (uintptr_t)*state, link))
@@ -87,7 +87,7 @@ static CUresult fetch_outputs(CUlinkState state, CUresult result)
         return result;
     void **now =
         memcpy(link->first_values + link->count, link->first_values, link->count * sizeof *now);
-    remote_cvLinkOutputs(state, link->count, link->options, now);
+    rpc_cvLinkOutputs(state, link->count, link->options, now);
     for (unsigned i = 0; i < link->count; i++)
         if (now[i] != link->first_values[i])
             link->program_values[i] = now[i];
@@ -102,7 +102,7 @@ CUresult client_cuLinkAddData_v2(CUlinkState state, CUjitInputType type, void *d
     if (type == CU_JIT_INPUT_PTX && data && !memchr(data, 0, size))
         size += strlen((char *)data + size) + 1;
     return fetch_outputs(
-        state, remote_cuLinkAddData_v2(state, type, data, size, name, count, options, values));
+        state, rpc_cuLinkAddData_v2(state, type, data, size, name, count, options, values));
 }
 
 CUresult client_cuLinkAddFile_v2(CUlinkState state, CUjitInputType type, const char *path,
@@ -121,7 +121,7 @@ CUresult client_cuLinkAddFile_v2(CUlinkState state, CUjitInputType type, const c
 CUresult client_cuLinkComplete(CUlinkState state, void **cubin, size_t *size)
 {
     size_t unwanted;
-    return fetch_outputs(state, remote_cuLinkComplete(state, cubin, size ? size : &unwanted));
+    return fetch_outputs(state, rpc_cuLinkComplete(state, cubin, size ? size : &unwanted));
 }
 
 CUresult client_cuLinkDestroy(CUlinkState state)
@@ -132,5 +132,5 @@ CUresult client_cuLinkDestroy(CUlinkState state)
     free(handle_map_take(&links, (uintptr_t)state));
     state_unlock();
     keep_no_longer((uintptr_t)state);
-    return remote_cuLinkDestroy(state);
+    return rpc_cuLinkDestroy(state);
 }

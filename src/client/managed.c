@@ -124,7 +124,7 @@ CUresult client_cuMemAdvise_v2(CUdeviceptr start, size_t size, CUmem_advise advi
                                CUmemLocation location)
 {
     if (is_drivers(start))
-        return remote_cuMemAdvise_v2(start, size, advice, location);
+        return rpc_cuMemAdvise_v2(start, size, advice, location);
     if (advice < CU_MEM_ADVISE_SET_READ_MOSTLY || advice > CU_MEM_ADVISE_UNSET_ACCESSED_BY)
         return CUDA_ERROR_INVALID_VALUE;
     return record(start, size, advice, location);
@@ -139,7 +139,7 @@ CUresult client_cuMemPrefetchAsync_v2(CUdeviceptr start, size_t size, CUmemLocat
                                       unsigned flags, CUstream stream)
 {
     if (is_drivers(start))
-        return remote_cuMemPrefetchAsync_v2(start, size, location, flags, stream);
+        return rpc_cuMemPrefetchAsync_v2(start, size, location, flags, stream);
     CUresult result = flags ? CUDA_ERROR_INVALID_VALUE : context_check_current();
     return result ? result : record(start, size, ADVICE_PREFETCHED, location);
 }
@@ -233,7 +233,7 @@ CUresult client_cuMemRangeGetAttribute(void *data, size_t data_size,
                                        size_t size)
 {
     if (is_drivers(start))
-        return remote_cuMemRangeGetAttribute(data, data_size, attribute, start, size);
+        return rpc_cuMemRangeGetAttribute(data, data_size, attribute, start, size);
     if (!data || !data_size || data_size % sizeof(int))
         return CUDA_ERROR_INVALID_VALUE;
     size_t count;
@@ -261,7 +261,7 @@ CUresult client_cuStreamAttachMemAsync(CUstream stream, CUdeviceptr start, size_
                                        unsigned flags)
 {
     if (is_drivers(start))
-        return remote_cuStreamAttachMemAsync(stream, start, size, flags);
+        return rpc_cuStreamAttachMemAsync(stream, start, size, flags);
     struct allocation found;
     bool whole = allocation_describe(start, &found) && found.kind == KIND_MANAGED &&
                  found.span.start == start && (!size || size == found.span.size);

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/handle_map.h"
+#include "client/channels.h"
 #include "client/functions.h"
-#include "client/lanes.h"
 #include "client/prefetch.h"
 #include "client/streams.h"
 
@@ -78,8 +78,8 @@ static bool salt_for(struct call *call, enum scope scope, uint64_t *salt)
                                  reader_of(&call->message, sizeof(struct request_header)),
                                  function_identify(call->function), salt);
     if (scope == SCOPE_STREAM && stream_is_per_thread(call->stream)) {
-        this_thread.lane->own_stream_used = true;
-        *salt = this_thread.lane->tenancy;
+        this_thread.channel->own_stream_used = true;
+        *salt = this_thread.channel->tenancy;
     }
     return true;
 }

@@ -13,13 +13,13 @@ static CUresult track(CUresult result, const CUdeviceptr *start, size_t size)
 
 CUresult client_cuMemAlloc_v2(CUdeviceptr *start, size_t size)
 {
-    return track(remote_cuMemAlloc_v2(start, size), start, size);
+    return track(rpc_cuMemAlloc_v2(start, size), start, size);
 }
 
 CUresult client_cuMemAllocPitch_v2(CUdeviceptr *start, size_t *pitch, size_t width, size_t height,
                                    unsigned element_size)
 {
-    CUresult result = remote_cuMemAllocPitch_v2(start, pitch, width, height, element_size);
+    CUresult result = rpc_cuMemAllocPitch_v2(start, pitch, width, height, element_size);
     return result ? result : track(result, start, *pitch * height);
 }
 
@@ -28,7 +28,7 @@ CUresult client_cuMemFree_v2(CUdeviceptr start)
     if (!connection_started())
         return CUDA_ERROR_NOT_INITIALIZED;
     return drop_allocation_at(start) == KIND_MANAGED ? pinned_free(start, KIND_MANAGED)
-                                                     : remote_cuMemFree_v2(start);
+                                                     : rpc_cuMemFree_v2(start);
 }
 
 CUresult client_cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *size, CUdeviceptr address)
@@ -37,7 +37,7 @@ CUresult client_cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *size, CUdevi
     if (!connection_started() || !allocation_describe(address, &found) ||
         (!kind_is_host(found.kind) &&
          (found.kind != KIND_DEVICE || found.context != this_thread.context || !may_shortcut())))
-        return remote_cuMemGetAddressRange_v2(start, size, address);
+        return rpc_cuMemGetAddressRange_v2(start, size, address);
     if (start)
         *start = found.span.start;
     if (size)
@@ -48,7 +48,7 @@ CUresult client_cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *size, CUdevi
 CUresult client_cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr start)
 {
     shares_device_memory = true;
-    return remote_cuIpcGetMemHandle(handle, start);
+    return rpc_cuIpcGetMemHandle(handle, start);
 }
 
 static CUresult track_opened(CUresult result, const CUdeviceptr *opened)
@@ -56,7 +56,7 @@ static CUresult track_opened(CUresult result, const CUdeviceptr *opened)
     CUdeviceptr start;
     size_t size;
     shares_device_memory = true;
-    if (!result && !remote_cuMemGetAddressRange_v2(&start, &size, *opened))
+    if (!result && !rpc_cuMemGetAddressRange_v2(&start, &size, *opened))
         allocation_add((struct allocation){.span = {start, size},
                                            .kind = KIND_DEVICE,
                                            .context = this_thread.context,
@@ -66,17 +66,17 @@ static CUresult track_opened(CUresult result, const CUdeviceptr *opened)
 
 CUresult client_cuIpcOpenMemHandle(CUdeviceptr *start, CUipcMemHandle handle, unsigned flags)
 {
-    return track_opened(remote_cuIpcOpenMemHandle(start, handle, flags), start);
+    return track_opened(rpc_cuIpcOpenMemHandle(start, handle, flags), start);
 }
 
 CUresult client_cuIpcOpenMemHandle_v2(CUdeviceptr *start, CUipcMemHandle handle, unsigned flags)
 {
-    return track_opened(remote_cuIpcOpenMemHandle_v2(start, handle, flags), start);
+    return track_opened(rpc_cuIpcOpenMemHandle_v2(start, handle, flags), start);
 }
 
 // The driver counts opens. If this is not the last close, the memory is merely not cached.
 CUresult client_cuIpcCloseMemHandle(CUdeviceptr start)
 {
     drop_allocation_at(start);
-    return remote_cuIpcCloseMemHandle(start);
+    return rpc_cuIpcCloseMemHandle(start);
 }

@@ -10,10 +10,10 @@
 #include "base/thread.h"
 #include "client/allocations.h"
 #include "client/contexts.h"
-#include "client/distant.h"
+#include "client/remote.h"
 #include "client/shadows.h"
 #include "mirror/mirror.h"
-#include "wire/crew.h"
+#include "wire/copy_pool.h"
 #include "wire/layout.h"
 
 #define SCAN_LIMIT MIB          // of a call's arguments, and of each exposed range
@@ -114,13 +114,13 @@ static bool expose(struct region *region)
 {
     if (!mirror_start(&region->mirror))
         return false;
-    if (region->mirror.size >= COSTLY_BYTES && !connection.distant)
+    if (region->mirror.size >= COSTLY_BYTES && !connection.remote)
         log_once(
             LOG_WARN,
             "the GPU may use %zu MiB of the program's own memory, which makes every launch and "
             "wait slow; allocate it with cudaHostAlloc instead",
             region->mirror.size / MIB);
-    distant_expose((struct span){region->shadow.device_start, region->mirror.size});
+    remote_expose((struct span){region->shadow.device_start, region->mirror.size});
     region->next_exposed = exposed;
     exposed = region;
     hidden_count--;
@@ -228,9 +228,9 @@ static void finish_transfer(struct transfer *transfer, bool moves_bytes)
         uint8_t *shadow = region->shadow.view + (span.start - region->shadow.span.start);
         region->downloads_pending -= transfer->to_program && region->downloads_pending;
         if (moves_bytes && transfer->to_program)
-            crew_copy((void *)span.start, shadow, span.size);
+            pool_copy((void *)span.start, shadow, span.size);
         else if (moves_bytes)
-            crew_stream(shadow, (void *)span.start, span.size);
+            pool_copy_uncached(shadow, (void *)span.start, span.size);
     }
     pthread_mutex_unlock(&exchange_lock);
     free(transfer);

@@ -23,7 +23,7 @@ CUresult client_cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned
         result = image_send(image, &sent);
     return result ? result
                   : note_module(
-                        remote_cvLoadModule(module, sent.facts, sent.parts, count, options, values),
+                        rpc_cvLoadModule(module, sent.facts, sent.parts, count, options, values),
                         module);
 }
 
@@ -42,7 +42,7 @@ CUresult client_cuModuleLoad(CUmodule *module, const char *path)
     struct sent_image sent;
     CUresult result = image_send_file(path, &sent);
     return result ? result
-                  : note_module(remote_cvLoadModule(module, sent.facts, sent.parts, 0, NULL, NULL),
+                  : note_module(rpc_cvLoadModule(module, sent.facts, sent.parts, 0, NULL, NULL),
                                 module);
 }
 
@@ -75,8 +75,8 @@ CUresult client_cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_o
     if (!result)
         result = image_send(image, &sent);
     return result ? result
-                  : remote_cvLoadLibrary(library, sent.facts, sent.parts, jit_count, jit_options,
-                                         jit_values);
+                  : rpc_cvLoadLibrary(library, sent.facts, sent.parts, jit_count, jit_options,
+                                      jit_values);
 }
 
 CUresult client_cuLibraryLoadFromFile(CUlibrary *library, const char *path,
@@ -91,8 +91,8 @@ CUresult client_cuLibraryLoadFromFile(CUlibrary *library, const char *path,
     if (!result)
         result = image_send_file(path, &sent);
     return result ? result
-                  : remote_cvLoadLibrary(library, sent.facts, sent.parts, jit_count, jit_options,
-                                         jit_values);
+                  : rpc_cvLoadLibrary(library, sent.facts, sent.parts, jit_count, jit_options,
+                                      jit_values);
 }
 
 static void forget_code(CUmodule module, CUlibrary library)
@@ -108,14 +108,14 @@ CUresult client_cuModuleUnload(CUmodule module)
 {
     if (connection_started())
         forget_code(module, NULL);
-    return remote_cuModuleUnload(module);
+    return rpc_cuModuleUnload(module);
 }
 
 CUresult client_cuLibraryUnload(CUlibrary library)
 {
     if (connection_started())
         forget_code(NULL, library);
-    return remote_cuLibraryUnload(library);
+    return rpc_cuLibraryUnload(library);
 }
 
 CUresult client_cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
@@ -127,7 +127,7 @@ CUresult client_cuModuleGetFunction(CUfunction *function, CUmodule module, const
     state_unlock();
     return prefetch_module_function(function, module, name, owner)
                ? CUDA_SUCCESS
-               : remote_cuModuleGetFunction(function, module, name);
+               : rpc_cuModuleGetFunction(function, module, name);
 }
 
 static CUresult note_kernels(CUresult result, const CUkernel *kernels, size_t count,
@@ -144,7 +144,7 @@ static CUresult note_kernels(CUresult result, const CUkernel *kernels, size_t co
 CUresult client_cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name)
 {
     CUresult result =
-        note_kernels(remote_cuLibraryGetKernel(kernel, library, name), kernel, 1, library);
+        note_kernels(rpc_cuLibraryGetKernel(kernel, library, name), kernel, 1, library);
     if (!result && name) {
         state_lock();
         function_note_name((CUfunction)*kernel, library, name);
@@ -156,9 +156,9 @@ CUresult client_cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const ch
 CUresult client_cuLibraryEnumerateKernels(CUkernel *kernels, unsigned room, CUlibrary library)
 {
     unsigned count = 0;
-    CUresult result = remote_cuLibraryEnumerateKernels(kernels, room, library);
+    CUresult result = rpc_cuLibraryEnumerateKernels(kernels, room, library);
     if (!result)
-        result = remote_cuLibraryGetKernelCount(&count, library);
+        result = rpc_cuLibraryGetKernelCount(&count, library);
     return note_kernels(result, kernels, kernels ? smaller(count, room) : 0, library);
 }
 
@@ -170,7 +170,7 @@ static CUresult share_variable(CUresult result, void *owner, const struct span *
     if (!result && !address && !size)
         result = CUDA_ERROR_INVALID_VALUE;
     if (!result)
-        remote_cvIsManaged(variable->start, &managed);
+        rpc_cvIsManaged(variable->start, &managed);
     if (managed)
         result = shadow_managed_variable(*variable, (uintptr_t)owner);
     if (!result && address)
@@ -185,7 +185,7 @@ CUresult client_cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *size, CUmodul
 {
     struct span found;
     return share_variable(
-        remote_cuModuleGetGlobal_v2((CUdeviceptr *)&found.start, &found.size, module, name), module,
+        rpc_cuModuleGetGlobal_v2((CUdeviceptr *)&found.start, &found.size, module, name), module,
         &found, address, size);
 }
 
@@ -194,7 +194,7 @@ CUresult client_cuLibraryGetGlobal(CUdeviceptr *address, size_t *size, CUlibrary
 {
     struct span found;
     return share_variable(
-        remote_cuLibraryGetGlobal((CUdeviceptr *)&found.start, &found.size, library, name), library,
+        rpc_cuLibraryGetGlobal((CUdeviceptr *)&found.start, &found.size, library, name), library,
         &found, address, size);
 }
 
@@ -203,6 +203,6 @@ CUresult client_cuLibraryGetManaged(CUdeviceptr *address, size_t *size, CUlibrar
 {
     struct span found;
     return share_variable(
-        remote_cuLibraryGetManaged((CUdeviceptr *)&found.start, &found.size, library, name),
-        library, &found, address, size);
+        rpc_cuLibraryGetManaged((CUdeviceptr *)&found.start, &found.size, library, name), library,
+        &found, address, size);
 }

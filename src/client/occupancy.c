@@ -17,14 +17,13 @@ static CUresult read_limits(CUfunction function, struct device_limits *limits)
                                     &limits->threads_per_block);
     if (!result)
         result =
-            remote_cuDeviceGetAttribute(&limits->threads_per_multiprocessor,
-                                        CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, device);
+            rpc_cuDeviceGetAttribute(&limits->threads_per_multiprocessor,
+                                     CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, device);
     if (!result)
-        result = remote_cuDeviceGetAttribute(&limits->multiprocessors,
-                                             CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
-    return result
-               ? result
-               : remote_cuDeviceGetAttribute(&limits->warp, CU_DEVICE_ATTRIBUTE_WARP_SIZE, device);
+        result = rpc_cuDeviceGetAttribute(&limits->multiprocessors,
+                                          CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+    return result ? result
+                  : rpc_cuDeviceGetAttribute(&limits->warp, CU_DEVICE_ATTRIBUTE_WARP_SIZE, device);
 }
 
 // The largest block that keeps the most threads active, trying whole warps from the limit down.
@@ -35,8 +34,8 @@ CUresult client_cuOccupancyMaxPotentialBlockSizeWithFlags(int *grid, int *block,
                                                           unsigned flags)
 {
     if (!shared_bytes_for || !grid || !block || limit < 0 || !connection_started())
-        return remote_cuOccupancyMaxPotentialBlockSizeWithFlags(grid, block, function, NULL,
-                                                                shared_bytes, limit, flags);
+        return rpc_cuOccupancyMaxPotentialBlockSizeWithFlags(grid, block, function, NULL,
+                                                             shared_bytes, limit, flags);
     struct device_limits device;
     CUresult result = read_limits(function, &device);
     if (result)
@@ -47,7 +46,7 @@ CUresult client_cuOccupancyMaxPotentialBlockSizeWithFlags(int *grid, int *block,
     for (; size > 0 && best_size * best_blocks < device.threads_per_multiprocessor;
          size = (size - 1) / device.warp * device.warp) {
         int blocks;
-        result = remote_cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+        result = rpc_cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
             &blocks, function, size, shared_bytes_for(size), flags);
         if (result)
             return result;

@@ -1,42 +1,42 @@
 #include "client/order.h"
 
+#include "client/channels.h"
 #include "client/events.h"
-#include "client/lanes.h"
 #include "client/streams.h"
 
 // The latest deferred call that belongs to no one stream: an attribute, a wait, or a graph, which
 // may use any event. Every call that follows anything follows this.
 static uint64_t barrier;
 
-static void follow_number(struct call *call, struct lane *own, unsigned lane, uint64_t number)
+static void follow_number(struct call *call, struct channel *own, unsigned channel, uint64_t number)
 {
-    if (lane != own->number && number > own->followed[lane]) {
-        own->followed[lane] = number;
-        put_word(&call->message, mark_make(lane, number));
+    if (channel != own->number && number > own->followed[channel]) {
+        own->followed[channel] = number;
+        put_word(&call->message, sequence_make(channel, number));
     }
 }
 
-static void follow_mark(struct call *call, struct lane *own, uint64_t mark)
+static void follow_sequence(struct call *call, struct channel *own, uint64_t sequence)
 {
-    follow_number(call, own, mark_lane(mark), mark_number(mark));
+    follow_number(call, own, sequence_channel(sequence), sequence_number(sequence));
 }
 
-static void follow_all(struct call *call, struct lane *own)
+static void follow_all(struct call *call, struct channel *own)
 {
-    for (unsigned lane = 0; lane < lane_count; lane++)
-        follow_number(call, own, lane, lane_progress[lane].deferred);
+    for (unsigned channel = 0; channel < channel_count; channel++)
+        follow_number(call, own, channel, channel_progress[channel].deferred);
 }
 
 // The latest call on a stream follows those before it, so it stands for them all.
-static void follow_stream(struct call *call, struct lane *own, const struct stream *stream)
+static void follow_stream(struct call *call, struct channel *own, const struct stream *stream)
 {
     const struct stream *legacy = &stream->context->legacy;
-    follow_mark(call, own, stream->last);
+    follow_sequence(call, own, stream->last);
     if (stream == legacy)
-        for (unsigned lane = 0; lane < lane_count; lane++)
-            follow_number(call, own, lane, lane_progress[lane].blocking);
+        for (unsigned channel = 0; channel < channel_count; channel++)
+            follow_number(call, own, channel, channel_progress[channel].blocking);
     else if (stream->blocking)
-        follow_mark(call, own, legacy->last);
+        follow_sequence(call, own, legacy->last);
 }
 
 static bool records_event(const struct call *call)
@@ -73,27 +73,27 @@ static void note_if_alone(const struct call *call, struct stream *stream)
         stream->alone_at = clocks.work + 1;
 }
 
-static uint64_t defer(struct call *call, struct lane *own, struct stream *stream,
+static uint64_t defer(struct call *call, struct channel *own, struct stream *stream,
                       struct event *event)
 {
-    struct lane_progress *progress = &lane_progress[own->number];
-    uint64_t mark = mark_make(own->number, ++progress->deferred);
+    struct channel_progress *progress = &channel_progress[own->number];
+    uint64_t sequence = sequence_make(own->number, ++progress->deferred);
     call->deferred = true;
     if (stream) {
-        stream->last = mark;
+        stream->last = sequence;
         note_if_alone(call, stream);
         if (stream->blocking)
             progress->blocking = progress->deferred;
     }
     if (event) {
-        event->last = mark;
+        event->last = sequence;
         if (records_event(call))
-            event->recorded = mark;
+            event->recorded = sequence;
     }
-    return mark;
+    return sequence;
 }
 
-static void order_in_stream(struct call *call, struct lane *own)
+static void order_in_stream(struct call *call, struct channel *own)
 {
     const struct call_traits *traits = &call_traits[call->number];
     // An event's query, wait or destruction has no stream.
@@ -103,26 +103,26 @@ static void order_in_stream(struct call *call, struct lane *own)
     if ((has_stream && !stream) || (names_event(call) && !event)) {
         follow_all(call, own);
     } else {
-        follow_mark(call, own, barrier);
+        follow_sequence(call, own, barrier);
         if (stream)
             follow_stream(call, own, stream);
         if (event)
-            follow_mark(call, own, event->last);
+            follow_sequence(call, own, event->last);
         if (!call->message.failed && driver_would_accept(call, stream, event)) {
-            uint64_t mark = defer(call, own, stream, event);
-            barrier = traits->effect == EFFECT_SYNC ? mark : barrier;
+            uint64_t sequence = defer(call, own, stream, event);
+            barrier = traits->effect == EFFECT_SYNC ? sequence : barrier;
         }
     }
     if (event && records_event(call)) {
         event->complete_at = 0;
         event->captured = open_captures;
-        event->ticket = call->deferred ? call->thread->record_ticket : (struct ticket){0};
-        event->ticket_at = clocks.untracked;
+        event->fence = call->deferred ? call->thread->record_fence : (struct fence){0};
+        event->fence_at = clocks.untracked;
         event->ask_after = 0;
     }
 }
 
-static void order_after_all(struct call *call, struct lane *own)
+static void order_after_all(struct call *call, struct channel *own)
 {
     follow_all(call, own);
     if (!call->may_defer || call->message.failed)
@@ -157,8 +157,8 @@ static void advance_clocks(const struct call *call)
 
 void order_call(struct call *call)
 {
-    struct lane *own = call->thread->lane;
-    // A callback holds up its stream, and with it perhaps the deferred calls of any lane.
+    struct channel *own = call->thread->channel;
+    // A callback holds up its stream, and with it perhaps the deferred calls of any channel.
     enum order order = call->thread->in_callback && !call->may_defer
                            ? ORDER_NONE
                            : call_traits[call->number].order;
@@ -180,8 +180,9 @@ void order_call_returned(const struct call *call)
     state_unlock();
 }
 
-bool mark_is_taken(uint64_t mark)
+bool sequence_is_taken(uint64_t sequence)
 {
-    return !mark || beacon_read(&lane_progress[mark_lane(mark)].lane->end.memory->taken) >=
-                        mark_number(mark);
+    return !sequence ||
+           beacon_read(&channel_progress[sequence_channel(sequence)].channel->end.memory->taken) >=
+               sequence_number(sequence);
 }

@@ -1,14 +1,15 @@
 // Order across threads. A call that returned before another began must reach the driver first,
-// though they travel on different lanes; so a request names the deferred ones that it follows.
-// Marks are handed out and read under the state lock, so a request can only follow earlier ones.
+// though they travel on different channels; so a request names the deferred ones that it follows.
+// Sequences are handed out and read under the state lock, so a request can only follow earlier
+// ones.
 #pragma once
 #include "client/call.h"
 
-// Decides whether the call is deferred, appends the marks it follows, and advances the clocks.
+// Decides whether the call is deferred, appends the sequences it follows, and advances the clocks.
 void order_call(struct call *call);
 
 // Advances the clocks again, for a thread that read them while the call was on its way.
 void order_call_returned(const struct call *call);
 
 // Whether the driver has taken the deferred call. The state lock must be held.
-bool mark_is_taken(uint64_t mark);
+bool sequence_is_taken(uint64_t sequence);

@@ -8,10 +8,10 @@
 #include "base/maps.h"
 #include "client/call.h"
 #include "client/contexts.h"
-#include "client/distant.h"
 #include "client/mirrors.h"
 #include "client/pinned_limits.h"
-#include "wire/crew.h"
+#include "client/remote.h"
+#include "wire/copy_pool.h"
 #include "wire/layout.h"
 #include "wire/shared_file.h"
 
@@ -67,7 +67,7 @@ static void unmap_on_both_sides(struct span span)
 // An older server has no quotas, and does not know the call.
 static bool quota_forbids(size_t size, bool is_optional)
 {
-    return remote_cvMayPin(size, is_optional) == CUDA_ERROR_OUT_OF_MEMORY;
+    return rpc_cvMayPin(size, is_optional) == CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 static CUresult pin_pages(struct span *span)
@@ -84,10 +84,9 @@ static CUresult pin_pages(struct span *span)
     close(file);
     if (result)
         return result;
-    crew_populate((void *)span->start, span->size); // so the pages count against this process
-    result =
-        remote_cuMemHostRegister_v2((void *)span->start, span->size,
-                                    CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    pool_populate((void *)span->start, span->size); // so the pages count against this process
+    result = rpc_cuMemHostRegister_v2((void *)span->start, span->size,
+                                      CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
     if (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_OPERATING_SYSTEM) {
         if (!quota_forbids(span->size, false))
             explain_pinning_failure(span->size);
@@ -197,7 +196,7 @@ static CUresult allocate(void **start, struct allocation allocation)
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     if (allocation.internal || mirrors_are_strict())
-        distant_tell_of(allocation.internal ? NOTE_SEAL : NOTE_EXPOSE, allocation.span);
+        remote_tell_of(allocation.internal ? NOTE_SEAL : NOTE_EXPOSE, allocation.span);
     *start = (void *)allocation.span.start;
     return CUDA_SUCCESS;
 }
@@ -324,7 +323,7 @@ CUresult client_cuMemHostGetDevicePointer_v2(CUdeviceptr *address, void *pointer
     if (result)
         return result;
     if (!found.exposed)
-        distant_expose((struct span){found.device_start, found.span.size});
+        remote_expose((struct span){found.device_start, found.span.size});
     *address = found.device_start + ((uintptr_t)pointer - found.span.start);
     return CUDA_SUCCESS;
 }

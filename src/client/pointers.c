@@ -107,7 +107,7 @@ static CUresult ask_driver(CUdeviceptr pointer, unsigned attribute, bool in_a_li
     bool plain = !allocation_describe(pointer, &found) && pointer && !address_is_workers(pointer);
     uint64_t asked = kind_is_host(found.kind) ? found.device_start : plain ? NEVER_MAPPED : pointer;
     struct pointer_answer got;
-    CUresult result = remote_cvPointerAttribute(asked, attribute, in_a_list, &got);
+    CUresult result = rpc_cvPointerAttribute(asked, attribute, in_a_list, &got);
     if (result)
         return result;
     struct answer answer = {got.value, (uint16_t)attribute, (uint16_t)got.result,
@@ -191,7 +191,7 @@ CUresult client_cuPointerGetAttributes(unsigned count, CUpointer_attribute *attr
 CUresult client_cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
                                       CUdeviceptr pointer)
 {
-    CUresult result = remote_cuPointerSetAttribute(value, attribute, pointer);
+    CUresult result = rpc_cuPointerSetAttribute(value, attribute, pointer);
     if (result)
         return result;
     state_lock();

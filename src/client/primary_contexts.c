@@ -21,7 +21,7 @@ static CUresult primary_of(CUdevice device, struct context **context)
     if ((*context = primaries[device]))
         return CUDA_SUCCESS;
     CUcontext handle;
-    CUresult result = remote_cvPrimaryContext(&handle, device);
+    CUresult result = rpc_cvPrimaryContext(&handle, device);
     if (result)
         return result;
     state_lock();
@@ -47,7 +47,7 @@ static void learn_state(struct context *context)
 {
     unsigned flags;
     int active;
-    if (remote_cuDevicePrimaryCtxGetState(context->device, &flags, &active)) {
+    if (rpc_cuDevicePrimaryCtxGetState(context->device, &flags, &active)) {
         states[context->device] = 0;
         return;
     }
@@ -60,7 +60,7 @@ CUresult client_cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int
 {
     struct context *context;
     if (!flags || !active || !may_shortcut() || primary_of(device, &context))
-        return remote_cuDevicePrimaryCtxGetState(device, flags, active);
+        return rpc_cuDevicePrimaryCtxGetState(device, flags, active);
     uint64_t state = states[device];
     if (!state) {
         pthread_mutex_lock(&life_lock);
@@ -70,7 +70,7 @@ CUresult client_cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int
     }
     *flags = (unsigned)state;
     *active = (state & STATE_ACTIVE) != 0;
-    return state ? CUDA_SUCCESS : remote_cuDevicePrimaryCtxGetState(device, flags, active);
+    return state ? CUDA_SUCCESS : rpc_cuDevicePrimaryCtxGetState(device, flags, active);
 }
 
 CUresult client_cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice device)
@@ -80,7 +80,7 @@ CUresult client_cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice device)
     if (result)
         return result;
     pthread_mutex_lock(&life_lock);
-    result = remote_cuDevicePrimaryCtxRetain(handle, device);
+    result = rpc_cuDevicePrimaryCtxRetain(handle, device);
     context->references += !result;
     if (!result && !context->usable)
         learn_state(context);
@@ -127,34 +127,34 @@ static CUresult let_go(CUdevice device, CUresult (*send)(CUdevice), bool resets)
 
 CUresult client_cuDevicePrimaryCtxRelease(CUdevice device)
 {
-    return let_go(device, remote_cuDevicePrimaryCtxRelease, false);
+    return let_go(device, rpc_cuDevicePrimaryCtxRelease, false);
 }
 
 CUresult client_cuDevicePrimaryCtxRelease_v2(CUdevice device)
 {
-    return let_go(device, remote_cuDevicePrimaryCtxRelease_v2, false);
+    return let_go(device, rpc_cuDevicePrimaryCtxRelease_v2, false);
 }
 
 CUresult client_cuDevicePrimaryCtxReset(CUdevice device)
 {
-    return let_go(device, remote_cuDevicePrimaryCtxReset, true);
+    return let_go(device, rpc_cuDevicePrimaryCtxReset, true);
 }
 
 CUresult client_cuDevicePrimaryCtxReset_v2(CUdevice device)
 {
-    return let_go(device, remote_cuDevicePrimaryCtxReset_v2, true);
+    return let_go(device, rpc_cuDevicePrimaryCtxReset_v2, true);
 }
 
 CUresult client_cuDevicePrimaryCtxSetFlags(CUdevice device, unsigned flags)
 {
-    CUresult result = remote_cuDevicePrimaryCtxSetFlags(device, flags);
+    CUresult result = rpc_cuDevicePrimaryCtxSetFlags(device, flags);
     primary_context_refresh(device, 0);
     return result;
 }
 
 CUresult client_cuDevicePrimaryCtxSetFlags_v2(CUdevice device, unsigned flags)
 {
-    CUresult result = remote_cuDevicePrimaryCtxSetFlags_v2(device, flags);
+    CUresult result = rpc_cuDevicePrimaryCtxSetFlags_v2(device, flags);
     primary_context_refresh(device, 0);
     return result;
 }

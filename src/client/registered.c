@@ -7,8 +7,8 @@
 #include "base/maps.h"
 #include "client/allocations.h"
 #include "client/contexts.h"
-#include "client/distant.h"
 #include "client/mirrors.h"
+#include "client/remote.h"
 #include "wire/layout.h"
 
 struct survey {
@@ -78,7 +78,7 @@ CUresult client_cuMemHostRegister_v2(void *start, size_t size, unsigned flags)
     if ((result = check_unclaimed(registration.span)) || (result = make_shadow(&registration)))
         return result;
 
-    result = remote_cuMemHostRegister_v2((void *)registration.device_start, size, flags);
+    result = rpc_cuMemHostRegister_v2((void *)registration.device_start, size, flags);
     if (result) {
         mirror_remove_registered(registration.span.start);
         return result;
@@ -87,7 +87,7 @@ CUresult client_cuMemHostRegister_v2(void *start, size_t size, unsigned flags)
     if (flags & CU_MEMHOSTREGISTER_DEVICEMAP || mirrors_are_strict() ||
         registration.device_start != registration.span.start) {
         result = mirrors_expose(registration.span);
-        distant_expose((struct span){registration.device_start, size});
+        remote_expose((struct span){registration.device_start, size});
     }
     if (result || !allocation_add(registration)) {
         context_unregister_host(registration.context, registration.device_start);

@@ -7,8 +7,8 @@
 #include "base/handle_map.h"
 #include "client/address_space.h"
 #include "client/call.h"
-#include "client/distant.h"
 #include "client/pinned_limits.h"
+#include "client/remote.h"
 #include "wire/layout.h"
 #include "wire/shared_file.h"
 
@@ -119,18 +119,18 @@ static CUresult mirror_afresh(struct span variable, uint64_t owner, struct span 
     static uint64_t next_place = VARIABLE_PLACES;
     struct span pages = pages_of(variable.start, variable.size);
     file_token token = connection_send_file(shadow_file);
-    if (token && connection.distant) {
+    if (token && connection.remote) {
         if (place->size)
-            distant_tell_of(NOTE_UNMAP, *place);
+            remote_tell_of(NOTE_UNMAP, *place);
         *place = (struct span){next_place, pages.size};
         next_place += pages.size;
         fallocate(shadow_file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)variable.start,
                   (off_t)variable.size);
-        distant_tell((struct note){NOTE_MAP, 0, token, pages});
-        distant_tell((struct note){NOTE_PLACE, 0, token, *place});
-        distant_expose(*place);
+        remote_tell((struct note){NOTE_MAP, 0, token, pages});
+        remote_tell((struct note){NOTE_PLACE, 0, token, *place});
+        remote_expose(*place);
     }
-    return remote_cvMirrorVariable(token, variable.start, variable.size, owner);
+    return rpc_cvMirrorVariable(token, variable.start, variable.size, owner);
 }
 
 static CUresult mirror_variable(struct span variable, uint64_t owner)
@@ -140,8 +140,8 @@ static CUresult mirror_variable(struct span variable, uint64_t owner)
     int is_mirrored = 0;
     pthread_mutex_lock(&lock);
     struct span *place = handle_map_get(&places, variable.start);
-    if (place && connection.distant)
-        remote_cvIsMirrored(variable.start, &is_mirrored);
+    if (place && connection.remote)
+        rpc_cvIsMirrored(variable.start, &is_mirrored);
     if (!place && (place = calloc(1, sizeof *place)) &&
         !handle_map_put(&places, variable.start, place)) {
         free(place);

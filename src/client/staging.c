@@ -4,14 +4,14 @@
 #include <unistd.h>
 
 #include "client/call.h"
-#include "client/distant_copies.h"
 #include "client/pinned.h"
+#include "client/remote_copies.h"
 #include "client/stats.h"
 #include "client/streams.h"
-#include "wire/crew.h"
+#include "wire/copy_pool.h"
 
 #define SLOTS 4
-#define SLOT_BYTES (connection.distant ? 16 * MIB : 4 * MIB) // more, to cover a round trip
+#define SLOT_BYTES (connection.remote ? 16 * MIB : 4 * MIB) // more, to cover a round trip
 #define STAGING_LIMIT 16
 #define SMALLEST_PIECE (128 * KIB)
 #define POLL_PAUSE_US 100
@@ -131,11 +131,11 @@ static CUresult await_slot(const struct staging *staging, size_t turn)
     return client_cuEventSynchronize(staging->released[turn % SLOTS]);
 }
 
-// For a piece that has `bytes_after` behind it. A distant worker's reply would come only after the
-// downloads of later slots, and both ends would poll for it. A query is answered from a ticket.
+// For a piece that has `bytes_after` behind it. A remote worker's reply would come only after the
+// downloads of later slots, and both ends would poll for it. A query is answered from a fence.
 static CUresult await_slot_midway(const struct staging *staging, size_t turn, size_t bytes_after)
 {
-    if (!connection.distant || bytes_after < SLOT_BYTES)
+    if (!connection.remote || bytes_after < SLOT_BYTES)
         return await_slot(staging, turn);
     CUresult result;
     while ((result = client_cuEventQuery(staging->released[turn % SLOTS])) == CUDA_ERROR_NOT_READY)
@@ -148,9 +148,9 @@ static CUresult queue_piece(struct staging *staging, struct linear_copy piece, C
 {
     piece.async = true;
     CUresult result =
-        connection.distant
-            ? copy_distant(piece, stream, uploads ? FINISHED_SOURCE : NO_HOST_SOURCE, !uploads)
-            : remote_cvCopy(piece, stream, NULL, NULL);
+        connection.remote
+            ? copy_remote(piece, stream, uploads ? FINISHED_SOURCE : NO_HOST_SOURCE, !uploads)
+            : rpc_cvCopy(piece, stream, NULL, NULL);
     return result ? result
                   : client_cuEventRecord(staging->released[staging->turn++ % SLOTS], stream);
 }
@@ -169,7 +169,7 @@ CUresult stage_upload(struct linear_copy copy, CUstream stream)
         piece.from = (uintptr_t)slot;
         piece.size = smaller(step, copy.size - at);
         if (!(result = await_slot_midway(staging, staging->turn, copy.size - at - piece.size))) {
-            crew_stream(slot, (char *)copy.from + at, piece.size);
+            pool_copy_uncached(slot, (char *)copy.from + at, piece.size);
             result = queue_piece(staging, piece, stream, true);
         }
     }
@@ -197,9 +197,9 @@ CUresult stage_download(struct linear_copy copy, CUstream stream)
             result = queue_piece(staging, piece, stream, false);
         }
         if (!result && !(result = await_slot_midway(staging, turn, less(copy.size, at + step))))
-            crew_copy((char *)copy.to + at, memory_of(staging, turn),
+            pool_copy((char *)copy.to + at, memory_of(staging, turn),
                       smaller(step, copy.size - at));
     }
-    crew_rest();
+    pool_rest();
     return give_back(staging, copy.size, result);
 }

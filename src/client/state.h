@@ -15,14 +15,14 @@
 #define EVENT_POOLS 4 // one for each mix of the blocking and no-timing flags
 #define EVENT_BATCH_LIMIT 32
 
-struct ticket {
+struct fence {
     _Atomic uint32_t *word;
     uint32_t value;
 };
 
 struct stream {
     struct context *context;
-    uint64_t last;    // the mark of its latest deferred call
+    uint64_t last;    // the sequence of its latest deferred call
     uint64_t idle_at; // the work clock at which it was last found idle, or zero
     // The work clock at which its only work was small uploads that need no waiting for, or zero.
     uint64_t uploading_at;
@@ -33,14 +33,14 @@ struct stream {
 
 struct event {
     struct context *context;
-    uint64_t last;        // the mark of the latest deferred call that names it
+    uint64_t last;        // the sequence of the latest deferred call that names it
     uint64_t recorded;    // that of its latest deferred record
     uint64_t complete_at; // the untracked clock at which it was last found complete, or zero
     bool captured;        // its latest record may be part of a capture
     bool timed;
-    struct ticket ticket; // that is written just before its latest record, if there is one
-    uint64_t ticket_at;   // the untracked clock at that record
-    int64_t ask_after;    // a fault would leave the ticket unwritten, so then the driver is asked
+    struct fence fence; // that is written just before its latest record, if there is one
+    uint64_t fence_at;  // the untracked clock at that record
+    int64_t ask_after;  // a fault would leave the fence unwritten, so then the driver is asked
 };
 
 struct event_pool {
@@ -64,11 +64,11 @@ struct context {
     bool busy;        // it may have work outstanding
     struct stream legacy;
     bool blocking_work_is_ahead; // a blocking stream has had work since the legacy stream last did
-    // With a distant worker: the work clock at the last call that may wait for the program, and its
+    // With a remote worker: the work clock at the last call that may wait for the program, and its
     // stream; null if there are several.
     uint64_t suspected_at;
     CUstream suspect;
-    struct tickets *_Atomic tickets;
+    struct fences *_Atomic fences;
     struct event_pool event_pools[EVENT_POOLS];
     struct staging *idle_staging;
     _Atomic unsigned staging_count;
@@ -79,8 +79,8 @@ struct thread {
     struct context *context; // the top of its stack
     struct context **below;
     size_t depth;
-    struct lane *lane;
-    struct ticket record_ticket; // for the event that it is recording
+    struct channel *channel;
+    struct fence record_fence; // for the event that it is recording
     uint8_t capture_mode;
     bool per_thread_stream; // inside a _ptsz or _ptds entry point
     bool in_callback;

@@ -11,7 +11,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/settings.h"
-#include "client/distant.h"
+#include "client/remote.h"
 #include "tables/symbols.h"
 
 #define ROWS_SHOWN 12
@@ -143,10 +143,10 @@ static void print_report(void)
         waits += tallies[i].waits;
     }
     qsort(sorted, CALL_LIMIT, sizeof *sorted, by_wait);
-    if (distant_page)
+    if (remote_page)
         dprintf(STDERR_FILENO,
                 "culvert: %" PRIu64 " of %" PRIu64 " module bytes crossed the link\n",
-                distant_page->image_bytes_sent, distant_page->image_bytes_offered);
+                remote_page->image_bytes_sent, remote_page->image_bytes_offered);
     dprintf(STDERR_FILENO,
             "culvert: process %d: %" PRIu64 " calls, %" PRIu64 " queued, %" PRIu64 " round trips\n"
             "culvert: %" PRIu64 " bytes sent, %" PRIu64 " received, %" PRIu64 " staged\n"

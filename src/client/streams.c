@@ -4,11 +4,11 @@
 
 #include "base/handle_map.h"
 #include "client/allocations.h"
+#include "client/channels.h"
 #include "client/contexts.h"
-#include "client/distant.h"
 #include "client/graphs.h"
-#include "client/lanes.h"
 #include "client/order.h"
+#include "client/remote.h"
 
 static struct handle_map streams;
 
@@ -21,13 +21,13 @@ struct stream *stream_find(CUstream handle)
         return NULL;
     if (!stream_is_per_thread(handle))
         return &thread->context->legacy;
-    if (!thread->lane)
+    if (!thread->channel)
         return NULL;
-    struct stream *own = &thread->lane->own_stream;
+    struct stream *own = &thread->channel->own_stream;
     if (own->context != thread->context) // the thread has one in each context
         own->idle_at = own->uploading_at = 0;
     own->context = thread->context;
-    thread->lane->own_stream_used = true;
+    thread->channel->own_stream_used = true;
     return own;
 }
 
@@ -70,12 +70,12 @@ CUresult stream_track(CUresult result, const CUstream *handle, unsigned flags,
 
 CUresult client_cuStreamCreate(CUstream *handle, unsigned flags)
 {
-    return stream_track(remote_cuStreamCreate(handle, flags), handle, flags, this_thread.context);
+    return stream_track(rpc_cuStreamCreate(handle, flags), handle, flags, this_thread.context);
 }
 
 CUresult client_cuStreamCreateWithPriority(CUstream *handle, unsigned flags, int priority)
 {
-    return stream_track(remote_cuStreamCreateWithPriority(handle, flags, priority), handle, flags,
+    return stream_track(rpc_cuStreamCreateWithPriority(handle, flags, priority), handle, flags,
                         this_thread.context);
 }
 
@@ -86,7 +86,7 @@ CUresult client_cuStreamDestroy_v2(CUstream handle)
     state_lock();
     struct stream *stream = handle_map_take(&streams, (uintptr_t)handle);
     state_unlock();
-    CUresult result = remote_cuStreamDestroy_v2(handle);
+    CUresult result = rpc_cuStreamDestroy_v2(handle);
     end_capture(stream);
     free(stream);
     return result;
@@ -112,7 +112,7 @@ static bool is_quiet(const struct stream *stream)
 }
 
 // Outstanding work could read the memory too soon, if the program can release it without a call.
-// That is tracked only for a distant worker, so with a near one there must be no work at all. There
+// That is tracked only for a remote worker, so with a near one there must be no work at all. There
 // any memory but the plain kind may also have been shared by descriptor.
 bool upload_needs_no_wait(CUstream handle, struct span target)
 {
@@ -120,7 +120,7 @@ bool upload_needs_no_wait(CUstream handle, struct span target)
     if (!stream || stream->context != this_thread.context)
         return false;
     bool follows_such_uploads = stream->uploading_at == clocks.work;
-    if (connection.distant)
+    if (connection.remote)
         return (follows_such_uploads || is_quiet(stream)) && !work_may_await_program();
     return (follows_such_uploads || !any_context_is_busy()) &&
            is_plain_memory(target.start, target.size);
@@ -147,7 +147,7 @@ static CUresult synchronize_without_waiting(CUstream handle)
 // A stream stays idle until some call may have started work, on any stream.
 static CUresult await_idle(CUstream handle, bool blocks)
 {
-    CUresult (*ask)(CUstream) = blocks ? remote_cuStreamSynchronize : remote_cuStreamQuery;
+    CUresult (*ask)(CUstream) = blocks ? rpc_cuStreamSynchronize : rpc_cuStreamQuery;
     if (!may_shortcut() || open_captures || this_thread.in_callback)
         return ask(handle);
     state_lock();
@@ -156,7 +156,7 @@ static CUresult await_idle(CUstream handle, bool blocks)
     bool idle = stream && (stream->idle_at == work || stream->context->idle_at == work);
     if (blocks && stream && stream->uploading_at == work && !shares_device_memory)
         ask = synchronize_without_waiting;
-    bool queued = !blocks && stream && !mark_is_taken(stream->last);
+    bool queued = !blocks && stream && !sequence_is_taken(stream->last);
     state_unlock();
     if (idle || queued)
         return idle ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
@@ -210,13 +210,13 @@ static CUresult capture_began(CUstream handle, CUresult result)
 CUresult client_cuStreamBeginCapture(CUstream handle)
 {
     open_captures++;
-    return capture_began(handle, remote_cuStreamBeginCapture(handle));
+    return capture_began(handle, rpc_cuStreamBeginCapture(handle));
 }
 
 CUresult client_cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode)
 {
     open_captures++;
-    return capture_began(handle, remote_cuStreamBeginCapture_v2(handle, mode));
+    return capture_began(handle, rpc_cuStreamBeginCapture_v2(handle, mode));
 }
 
 CUresult client_cuStreamBeginCaptureToGraph(CUstream handle, CUgraph graph,
@@ -225,20 +225,20 @@ CUresult client_cuStreamBeginCaptureToGraph(CUstream handle, CUgraph graph,
                                             CUstreamCaptureMode mode)
 {
     open_captures++;
-    return capture_began(handle, remote_cuStreamBeginCaptureToGraph(handle, graph, dependencies,
-                                                                    edges, count, mode));
+    return capture_began(
+        handle, rpc_cuStreamBeginCaptureToGraph(handle, graph, dependencies, edges, count, mode));
 }
 
 bool stream_is_capturing(CUstream handle)
 {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    return open_captures && !remote_cuStreamIsCapturing(handle, &status) && status;
+    return open_captures && !rpc_cuStreamIsCapturing(handle, &status) && status;
 }
 
 // Some failures end the capture and some do not, so the driver is asked.
 CUresult client_cuStreamEndCapture(CUstream handle, CUgraph *graph)
 {
-    CUresult result = remote_cuStreamEndCapture(handle, graph);
+    CUresult result = rpc_cuStreamEndCapture(handle, graph);
     if (!connection_started() || (result && stream_is_capturing(handle)))
         return result;
     state_lock();
@@ -266,14 +266,14 @@ static bool surely_not_capturing(CUstream handle, CUstreamCaptureStatus *status)
 CUresult client_cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status)
 {
     return surely_not_capturing(handle, status) ? CUDA_SUCCESS
-                                                : remote_cuStreamIsCapturing(handle, status);
+                                                : rpc_cuStreamIsCapturing(handle, status);
 }
 
 CUresult client_cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus *status,
                                        cuuint64_t *id)
 {
     return surely_not_capturing(handle, status) ? CUDA_SUCCESS
-                                                : remote_cuStreamGetCaptureInfo(handle, status, id);
+                                                : rpc_cuStreamGetCaptureInfo(handle, status, id);
 }
 
 // The worker needs the count to send the arrays, whether or not the caller wants it.
@@ -284,8 +284,8 @@ CUresult client_cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus
     size_t unwanted = 0;
     return surely_not_capturing(handle, status)
                ? CUDA_SUCCESS
-               : remote_cuStreamGetCaptureInfo_v2(handle, status, id, graph, dependencies,
-                                                  count ? count : &unwanted);
+               : rpc_cuStreamGetCaptureInfo_v2(handle, status, id, graph, dependencies,
+                                               count ? count : &unwanted);
 }
 
 CUresult client_cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus *status,
@@ -296,6 +296,6 @@ CUresult client_cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus
     size_t unwanted = 0;
     return surely_not_capturing(handle, status)
                ? CUDA_SUCCESS
-               : remote_cuStreamGetCaptureInfo_v3(handle, status, id, graph, dependencies, edges,
-                                                  count ? count : &unwanted);
+               : rpc_cuStreamGetCaptureInfo_v3(handle, status, id, graph, dependencies, edges,
+                                               count ? count : &unwanted);
 }

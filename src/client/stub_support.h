@@ -3,6 +3,6 @@
 #include "client/allocations.h"
 #include "client/codecs.h"
 #include "client/copies.h"
+#include "client/fences.h"
 #include "client/kept.h"
 #include "client/streams.h"
-#include "client/tickets.h"

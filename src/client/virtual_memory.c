@@ -34,7 +34,7 @@ CUresult client_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     CUresult result =
         wanted ? check_placement(&wanted->location, wanted->type, wanted->requestedHandleTypes)
                : CUDA_SUCCESS;
-    return result ? result : remote_cuMemCreate(handle, size, wanted, flags);
+    return result ? result : rpc_cuMemCreate(handle, size, wanted, flags);
 }
 
 CUresult client_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *wanted)
@@ -42,21 +42,21 @@ CUresult client_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *wanted
     CUresult result =
         wanted ? check_placement(&wanted->location, wanted->allocType, wanted->handleTypes)
                : CUDA_SUCCESS;
-    return result ? result : remote_cuMemPoolCreate(pool, wanted);
+    return result ? result : rpc_cuMemPoolCreate(pool, wanted);
 }
 
 CUresult client_cuMemGetDefaultMemPool(CUmemoryPool *pool, CUmemLocation *location,
                                        CUmemAllocationType type)
 {
     CUresult result = check_placement(location, type, CU_MEM_HANDLE_TYPE_NONE);
-    return result ? result : remote_cuMemGetDefaultMemPool(pool, location, type);
+    return result ? result : rpc_cuMemGetDefaultMemPool(pool, location, type);
 }
 
 CUresult client_cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location,
                                 CUmemAllocationType type)
 {
     CUresult result = check_placement(location, type, CU_MEM_HANDLE_TYPE_NONE);
-    return result ? result : remote_cuMemGetMemPool(pool, location, type);
+    return result ? result : rpc_cuMemGetMemPool(pool, location, type);
 }
 
 CUresult client_cuMemAddressReserve(CUdeviceptr *start, size_t size, size_t alignment,
@@ -65,7 +65,7 @@ CUresult client_cuMemAddressReserve(CUdeviceptr *start, size_t size, size_t alig
     // A hint that the driver took could put device memory where the program has its own.
     CUresult result = connection_check();
     if (!result)
-        result = remote_cuMemAddressReserve(
+        result = rpc_cuMemAddressReserve(
             start, size, alignment, address_is_workers(hint) ? hint : hint % PAGE_BYTES, flags);
     struct span *reservation = result ? NULL : malloc(sizeof *reservation);
     if (reservation) {
@@ -86,13 +86,13 @@ CUresult client_cuMemAddressFree(CUdeviceptr start, size_t size)
         range_index_remove(&reservations, reservation);
     state_unlock();
     free(reservation);
-    return remote_cuMemAddressFree(start, size);
+    return rpc_cuMemAddressFree(start, size);
 }
 
 CUresult client_cuMemMap(CUdeviceptr start, size_t size, size_t offset,
                          CUmemGenericAllocationHandle handle, unsigned long long flags)
 {
-    CUresult result = remote_cuMemMap(start, size, offset, handle, flags);
+    CUresult result = rpc_cuMemMap(start, size, offset, handle, flags);
     if (result)
         return result;
     state_lock();
@@ -125,14 +125,14 @@ static void update_mappings(uint64_t start, uint64_t end, bool drops, struct con
 CUresult client_cuMemUnmap(CUdeviceptr start, size_t size)
 {
     update_mappings(start, start + size, true, NULL);
-    return remote_cuMemUnmap(start, size);
+    return rpc_cuMemUnmap(start, size);
 }
 
 CUresult client_cuMemSetAccess(CUdeviceptr start, size_t size, const CUmemAccessDesc *grants,
                                size_t count)
 {
     update_mappings(start, start + size, false, NULL);
-    CUresult result = remote_cuMemSetAccess(start, size, grants, count);
+    CUresult result = rpc_cuMemSetAccess(start, size, grants, count);
     struct context *current = this_thread.context;
     bool full_access = false;
     for (size_t i = 0; !result && current && i < count; i++)
@@ -164,13 +164,13 @@ static CUresult track_from_pool(CUresult result, const CUdeviceptr *start, size_
 
 CUresult client_cuMemAllocAsync(CUdeviceptr *start, size_t size, CUstream stream)
 {
-    return track_from_pool(remote_cuMemAllocAsync(start, size, stream), start, size, stream, true);
+    return track_from_pool(rpc_cuMemAllocAsync(start, size, stream), start, size, stream, true);
 }
 
 CUresult client_cuMemAllocFromPoolAsync(CUdeviceptr *start, size_t size, CUmemoryPool pool,
                                         CUstream stream)
 {
-    return track_from_pool(remote_cuMemAllocFromPoolAsync(start, size, pool, stream), start, size,
+    return track_from_pool(rpc_cuMemAllocFromPoolAsync(start, size, pool, stream), start, size,
                            stream, connection.device_count == 1);
 }
 
@@ -181,7 +181,7 @@ static CUresult check_handle_type(CUmemAllocationHandleType type, bool has_opera
         result = check_placement(NULL, CU_MEM_ALLOCATION_TYPE_PINNED, type);
     if (!result && (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || !has_operand))
         result = CUDA_ERROR_INVALID_VALUE;
-    if (!result && connection.distant)
+    if (!result && connection.remote)
         result = REFUSE("exporting or importing a file descriptor",
                         "it cannot cross a network; use cuIpcGetMemHandle");
     return result;
@@ -195,7 +195,7 @@ static CUresult export(int *descriptor, CUmemAllocationHandleType type,
     if (result)
         return result;
     pthread_mutex_lock(&export_lock);
-    result = pool ? remote_cvExportPool(pool, flags) : remote_cvExportMemory(memory, flags);
+    result = pool ? rpc_cvExportPool(pool, flags) : rpc_cvExportMemory(memory, flags);
     if (!result && (*descriptor = connection_receive_file()) < 0)
         result = CUDA_ERROR_OPERATING_SYSTEM;
     pthread_mutex_unlock(&export_lock);
@@ -221,7 +221,7 @@ CUresult client_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *han
 {
     CUresult result = check_handle_type(type, handle);
     return result ? result
-                  : remote_cvImportMemory(handle, connection_send_file((int)(intptr_t)descriptor));
+                  : rpc_cvImportMemory(handle, connection_send_file((int)(intptr_t)descriptor));
 }
 
 CUresult client_cuMemPoolImportFromShareableHandle(CUmemoryPool *pool, void *descriptor,
@@ -229,7 +229,6 @@ CUresult client_cuMemPoolImportFromShareableHandle(CUmemoryPool *pool, void *des
                                                    unsigned long long flags)
 {
     CUresult result = check_handle_type(type, pool);
-    return result
-               ? result
-               : remote_cvImportPool(pool, connection_send_file((int)(intptr_t)descriptor), flags);
+    return result ? result
+                  : rpc_cvImportPool(pool, connection_send_file((int)(intptr_t)descriptor), flags);
 }

@@ -1,4 +1,4 @@
-// What passes between client and worker outside the lanes, once the client is admitted.
+// What passes between client and worker outside the channels, once the client is admitted.
 #pragma once
 #include <stdatomic.h>
 #include <stdint.h>
@@ -10,9 +10,9 @@ struct control {
 };
 
 enum control_kind {
-    CONTROL_LANE = 1,          // a new lane, with its number
-    CONTROL_CALLBACK_LANE = 2, // the lane on which the worker asks and the client answers
-    CONTROL_FILE = 3,          // a file for a call to come, with its token; or one that is exported
+    CONTROL_CHANNEL = 1,          // a new channel, with its number
+    CONTROL_CALLBACK_CHANNEL = 2, // the channel on which the worker asks and the client answers
+    CONTROL_FILE = 3,       // a file for a call to come, with its token; or one that is exported
     CONTROL_SLOW_FILES = 4, // from a gateway, with no file: files may come long after their calls
     CONTROL_EXITING = 5,    // to a gateway, with no file: the program has begun to exit
 };
@@ -43,7 +43,7 @@ struct status {
     struct error_text errors[ERROR_TEXT_LIMIT];
 };
 
-// On the callback lane this follows a request header, and a string follows it.
+// On the callback channel this follows a request header, and a string follows it.
 struct callback_request {
     uint64_t callback;
     uint64_t arguments[3];

@@ -9,7 +9,7 @@
 #include "base/numbers.h"
 
 #define MESSAGE_LIMIT (2 * GIB)
-#define ALL_MESSAGES_LIMIT (4 * GIB)  // of one process at one time, however many lanes it has
+#define ALL_MESSAGES_LIMIT (4 * GIB)  // of one process at one time, however many channels it has
 #define MESSAGE_LOCAL_BYTES (5 * KIB) // a launch with 4 KiB of arguments needs no allocation
 #define FIELD_ALIGNMENT 8
 #define BLOB_ABSENT UINT64_MAX

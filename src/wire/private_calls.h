@@ -1,5 +1,5 @@
 // Calls between client and worker that the driver API lacks. The generator reads these prototypes
-// as it reads cuda.h, and makes remote_NAME for the client; the worker defines worker_NAME.
+// as it reads cuda.h, and makes rpc_NAME for the client; the worker defines worker_NAME.
 #pragma once
 #include <stddef.h>
 #include <stdint.h>
@@ -9,8 +9,8 @@
 // Names a file descriptor that was sent ahead over the socket (see wire/control.h). Zero is none.
 typedef uint64_t file_token;
 
-// Gives the lane a new worker thread, and so a new per-thread stream.
-CUresult cvRenewLane(void);
+// Gives the channel a new worker thread, and so a new per-thread stream.
+CUresult cvRenewChannel(void);
 
 // Takes text that the driver printed, for descriptor 1 or 2. A size of zero ends it.
 CUresult cvTakeOutput(int *descriptor, char *text, size_t capacity, size_t *size);
@@ -116,7 +116,7 @@ CUresult cvCopy(struct linear_copy copy, CUstream stream, const void *upload, vo
 CUresult cvCopyBox(struct box_copy copy, CUstream stream, const void *upload, void *download,
                    size_t packed_size);
 
-// A callback is a number that the worker hands back on the callback lane.
+// A callback is a number that the worker hands back on the callback channel.
 CUresult cvAddHostFunction(CUstream stream, uint64_t callback);
 CUresult cvAddStreamCallback(CUstream stream, uint64_t callback, unsigned flags);
 CUresult cvCreateUserObject(CUuserObject *object, uint64_t callback, unsigned count,

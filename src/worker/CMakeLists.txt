@@ -1,7 +1,7 @@
 add_executable(culvert-worker
   address_space.c batch.c callbacks.c contexts.c copies.c devices.c driver.c environment.c files.c
   functions.c graphs.c guard.c guard_copies.c guard_exports.c guard_graphs.c guard_handles.c
-  guard_launches.c guard_spans.c jit.c lanes.c launches.c main.c memory.c modules.c output.c
+  guard_launches.c guard_spans.c jit.c channels.c launches.c main.c memory.c modules.c output.c
   quota_code.c quota_contexts.c quota_graphs.c quota_ledger.c quota_memory.c quota_meter.c
   quota_pools.c quota_sizes.c quota_virtual_memory.c status.c streams.c suspension.c
   suspension_gate.c suspension_nvml.c suspension_obstacles.c suspension_releases.c

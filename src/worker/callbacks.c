@@ -5,31 +5,32 @@
 
 #include "base/thread.h"
 #include "wire/control.h"
+#include "worker/channels.h"
 #include "worker/driver.h"
-#include "worker/lanes.h"
 #include "worker/variables.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // held for a whole callback
 // Apart from `lock`, which relay_log takes for a sign that a callback is running.
 static pthread_mutex_t connecting = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t connected = PTHREAD_COND_INITIALIZER;
-static struct lane_end lane;
+static struct channel_end channel;
 
 _Thread_local bool callbacks_skip_logs;
 
-bool callbacks_connect(int lane_file)
+bool callbacks_connect(int channel_file)
 {
     pthread_mutex_lock(&connecting);
-    bool opened = !lane.memory && lane_open(&lane, lane_file, LANE_ASKS, &lane_patience);
+    bool opened =
+        !channel.memory && channel_open(&channel, channel_file, CHANNEL_ASKS, &channel_patience);
     pthread_mutex_unlock(&connecting);
     pthread_cond_broadcast(&connected);
     return opened;
 }
 
-static void await_lane(void)
+static void await_channel(void)
 {
     pthread_mutex_lock(&connecting);
-    while (!lane.memory)
+    while (!channel.memory)
         pthread_cond_wait(&connected, &connecting);
     pthread_mutex_unlock(&connecting);
 }
@@ -42,11 +43,11 @@ static void relay_locked(const struct callback_request *request, const char *tex
     put_value(&message, &(struct request_header){0}, sizeof(struct request_header));
     put_value(&message, request, sizeof *request);
     put_string(&message, text);
-    await_lane();
+    await_channel();
     variables_pull();
-    lane_send(&lane, &message);
+    channel_send(&channel, &message);
     message_release(&message);
-    lane_receive(&lane, &message, sizeof(struct reply_header));
+    channel_receive(&channel, &message, sizeof(struct reply_header));
     variables_push();
     message_release(&message);
 }

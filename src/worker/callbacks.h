@@ -2,7 +2,7 @@
 #pragma once
 #include <stdbool.h>
 
-bool callbacks_connect(int lane_file);
+bool callbacks_connect(int channel_file);
 
 // Set while the worker makes calls of its own that are meant to fail, to keep them out of the
 // program's log callbacks.

@@ -9,12 +9,12 @@
 #include "wire/socket.h"
 #include "worker/address_space.h"
 #include "worker/callbacks.h"
+#include "worker/channels.h"
 #include "worker/contexts.h"
 #include "worker/driver.h"
 #include "worker/environment.h"
 #include "worker/files.h"
 #include "worker/guard.h"
-#include "worker/lanes.h"
 #include "worker/output.h"
 #include "worker/quota.h"
 #include "worker/status.h"
@@ -81,9 +81,9 @@ static bool obey(const struct control *control, int file)
     if (control->kind == CONTROL_SLOW_FILES)
         files_expect_delays();
     bool done = control->kind == CONTROL_SLOW_FILES ||
-                (control->kind == CONTROL_LANE
-                     ? lane_add(control->number, file)
-                     : control->kind == CONTROL_CALLBACK_LANE && callbacks_connect(file));
+                (control->kind == CONTROL_CHANNEL
+                     ? channel_add(control->number, file)
+                     : control->kind == CONTROL_CALLBACK_CHANNEL && callbacks_connect(file));
     if (file >= 0)
         close(file);
     return done;
@@ -93,11 +93,11 @@ static bool obey(const struct control *control, int file)
 static _Noreturn void serve(int client)
 {
     files_start(client);
-    lanes_start();
+    channels_start();
     struct control control;
     for (int file; socket_receive(client, &control, sizeof control, &file);) {
         if (!obey(&control, file)) {
-            log_error("a worker is ending: it cannot open a lane; check `ulimit -u` and -n");
+            log_error("a worker is ending: it cannot open a channel; check `ulimit -u` and -n");
             _exit(EXIT_FAILURE);
         }
     }

@@ -1,7 +1,7 @@
 // Moves the worker's GPU state to the host and back, on a thread of its own. A failed checkpoint or
 // restore can be final, so neither is tried unless all that can be known speaks for it.
 #pragma once
-#include "wire/lane.h"
+#include "wire/channel.h"
 #include "worker/driver.h"
 
 // Puts the tracking of what would hinder a suspension over the driver's tables.

@@ -1,4 +1,4 @@
-// Keeps the lanes out of the driver. Only the suspension's thread calls these.
+// Keeps the channels out of the driver. Only the suspension's thread calls these.
 #pragma once
 #include <stdbool.h>
 

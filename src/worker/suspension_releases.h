@@ -1,7 +1,7 @@
 // A program that exits releases what it holds. That is no reason to restore it, so while it is
 // suspended such calls succeed at once, and are made after the restore if there is one.
 #pragma once
-#include "wire/lane.h"
+#include "wire/channel.h"
 #include "worker/driver.h"
 
 // Call it before the checkpoint, with the gate clear.

@@ -9,10 +9,10 @@
 
 #include "caller/tap.h"
 #include "wire/call_traits.h"
+#include "wire/channel.h"
 #include "wire/control.h"
 #include "wire/cuda_api.h"
 #include "wire/greeting.h"
-#include "wire/lane.h"
 #include "wire/shared_file.h"
 #include "wire/socket.h"
 
@@ -26,7 +26,7 @@ union request_bytes {
 };
 
 static int server;
-static struct lane_end lane;
+static struct channel_end channel;
 static size_t sent_count;
 
 static _Noreturn void fail(const char *problem, const union request_bytes *request, size_t word)
@@ -40,23 +40,23 @@ static bool worker_is_gone(void)
     return socket_peer_is_gone(server);
 }
 
-static bool connect_lane(void)
+static bool connect_channel(void)
 {
     static const struct patience patience = {.peer_gone = worker_is_gone};
     static struct hello hello = {.service = SERVICE_CUDA};
     char problem[1200];
     int status_file;
     server = greeting_connect(&hello, &status_file, problem, sizeof problem);
-    int file = shared_file_create("culvert-lane", sizeof(struct lane_memory));
-    struct control control = {CONTROL_LANE, 0};
-    return server >= 0 && lane_open(&lane, file, LANE_ASKS, &patience) &&
+    int file = shared_file_create("culvert-channel", sizeof(struct channel_memory));
+    struct control control = {CONTROL_CHANNEL, 0};
+    return server >= 0 && channel_open(&channel, file, CHANNEL_ASKS, &patience) &&
            socket_send(server, &control, sizeof control, file);
 }
 
 static void send_bytes(const union request_bytes *request, size_t size)
 {
-    ring_write(&lane.out, request, size);
-    ring_align(&lane.out);
+    ring_write(&channel.out, request, size);
+    ring_align(&channel.out);
     sent_count++;
 }
 
@@ -64,7 +64,7 @@ static int receive_result(void)
 {
     struct message reply;
     message_init(&reply);
-    bool answered = lane_receive(&lane, &reply, sizeof(struct reply_header));
+    bool answered = channel_receive(&channel, &reply, sizeof(struct reply_header));
     int result = answered ? ((struct reply_header *)reply.bytes)->result : WORKER_ENDED;
     message_release(&reply);
     return result;
@@ -173,7 +173,7 @@ static bool header_is_handled(const char *way)
 
 int main(int argc, char **argv)
 {
-    if (argc < 2 || !connect_lane())
+    if (argc < 2 || !connect_channel())
         return EXIT_FAILURE;
     if (argc == 2)
         return header_is_handled(argv[1]) ? EXIT_SUCCESS : EXIT_FAILURE;

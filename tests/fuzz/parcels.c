@@ -4,13 +4,13 @@
 #include <stdlib.h>
 
 #include "bridge/bridge.h"
+#include "bridge/channels.h"
 #include "bridge/image_cache.h"
-#include "bridge/lanes.h"
 #include "bridge/sentries.h"
 #include "fuzz.h"
 #include "mirror/changes.h"
 #include "sandbox_control.h"
-#include "wire/crew.h"
+#include "wire/copy_pool.h"
 #include "wire/shared_file.h"
 #include "wire/socket.h"
 
@@ -154,12 +154,12 @@ void sentries_silence(void)
 {
 }
 
-void crew_populate(void *pages, size_t size)
+void pool_populate(void *pages, size_t size)
 {
     memset(pages, 0, size);
 }
 
-void crew_read(void (*read)(char *, const char *, size_t), const void *bytes, size_t size)
+void pool_read(void (*read)(char *, const char *, size_t), const void *bytes, size_t size)
 {
     read(NULL, bytes, size);
 }
@@ -241,20 +241,21 @@ void fuzz_write_seeds(void)
     write_memory_seed(256 * KIB, false);
 
     seed_add_byte(SERVICE_CUDA);
-    add((struct parcel){PARCEL_LANE, 0}, NULL, 0);
-    add((struct parcel){PARCEL_LANE_BYTES, 0}, "a request", 9);
-    add((struct parcel){SCRIBBLE, 1, offsetof(struct lane_memory, reply_counters), {64}}, NULL, 0);
-    add((struct parcel){PARCEL_LANE_CREDIT, 0, 64}, NULL, 0);
-    add((struct parcel){SCRIBBLE, 1, offsetof(struct lane_memory, request_counters.read), {MIB}},
+    add((struct parcel){PARCEL_CHANNEL, 0}, NULL, 0);
+    add((struct parcel){PARCEL_CHANNEL_BYTES, 0}, "a request", 9);
+    add((struct parcel){SCRIBBLE, 1, offsetof(struct channel_memory, reply_counters), {64}}, NULL,
+        0);
+    add((struct parcel){PARCEL_CHANNEL_CREDIT, 0, 64}, NULL, 0);
+    add((struct parcel){SCRIBBLE, 1, offsetof(struct channel_memory, request_counters.read), {MIB}},
         NULL, 0);
-    add((struct parcel){PARCEL_LANE_BYTES, 0}, "no room.", 8);
+    add((struct parcel){PARCEL_CHANNEL_BYTES, 0}, "no room.", 8);
     seed_end();
 
     struct image_hash hash = image_hash_of((const uint8_t *)"\1\1\1\1", 4);
     seed_add_byte(SERVICE_CUDA);
     add((struct parcel){PARCEL_IMAGE_OFFER, 0, 2, {0, 4}}, &hash, sizeof hash);
     add((struct parcel){PARCEL_IMAGE, 0, 2}, NULL, 0);
-    add((struct parcel){PARCEL_LANE, CALLBACK_LANE}, NULL, 0);
+    add((struct parcel){PARCEL_CHANNEL, CALLBACK_CHANNEL}, NULL, 0);
     add((struct parcel){PARCEL_EXITING}, NULL, 0);
     seed_end();
 

@@ -1,12 +1,12 @@
-// A worker's decoding of requests, from a lane's ring to a stub of the driver. The input is a byte
-// of `enum choice`, the call's number, and its arguments.
+// A worker's decoding of requests, from a channel's ring to a stub of the driver. The input is a
+// byte of `enum choice`, the call's number, and its arguments.
 #include <sanitizer/lsan_interface.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "fuzz.h"
-#include "wire/lane.h"
+#include "wire/channel.h"
 #include "wire/own_account.h"
 #include "wire/shared_file.h"
 #include "worker/driver.h"
@@ -22,8 +22,8 @@ enum choice {
     CONFINED = 2 // so the checks on handles and addresses come before the driver
 };
 
-static struct lane_end client;
-static struct lane_end worker;
+static struct channel_end client;
+static struct channel_end worker;
 static struct request request;
 static int sent_file;
 static bool driver_succeeds;
@@ -121,9 +121,9 @@ void fuzz_prepare(void)
     install_driver();
     request_init(&request);
     sent_file = shared_file_create("sent", FILE_BYTES);
-    int file = shared_file_create("lane", sizeof(struct lane_memory));
-    REQUIRE(lane_open(&client, file, LANE_ASKS, &patience));
-    REQUIRE(lane_open(&worker, file, LANE_ANSWERS, &patience));
+    int file = shared_file_create("channel", sizeof(struct channel_memory));
+    REQUIRE(channel_open(&client, file, CHANNEL_ASKS, &patience));
+    REQUIRE(channel_open(&worker, file, CHANNEL_ANSWERS, &patience));
 }
 
 static bool is_fuzzed(unsigned call)
@@ -140,9 +140,9 @@ static bool serve(uint16_t call, struct input arguments)
     message_init(&message);
     put_value(&message, &(struct request_header){.call = call}, sizeof(struct request_header));
     put_value(&message, arguments.bytes, arguments.size);
-    REQUIRE(lane_send(&client, &message));
+    REQUIRE(channel_send(&client, &message));
     message_release(&message);
-    REQUIRE(lane_receive(&worker, &message, sizeof(struct request_header)));
+    REQUIRE(channel_receive(&worker, &message, sizeof(struct request_header)));
     struct input rest = {message.bytes + sizeof(struct request_header),
                          message.size - sizeof(struct request_header)};
     struct input exact = input_copy(&rest, rest.size);
@@ -198,6 +198,6 @@ void fuzz_try(struct input input)
     input_take(&input, &call, sizeof call);
     // A driver refuses a null output, and the stub cannot tell which arguments those are.
     driver_succeeds &= !memmem(input.bytes, input.size, &absent, sizeof absent);
-    if (is_fuzzed(call) && input.size < LANE_REQUEST_BYTES / 2)
+    if (is_fuzzed(call) && input.size < CHANNEL_REQUEST_BYTES / 2)
         serve(call, input);
 }

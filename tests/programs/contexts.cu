@@ -146,7 +146,7 @@ CASE(calls_go_to_the_top_of_the_stack)
 CASE(threads_have_their_own_current_context)
 {
     CUcontext own = new_context();
-    for (int wave = 0; wave < 3; wave++) // later threads take over the lanes of earlier ones
+    for (int wave = 0; wave < 3; wave++) // later threads take over the channels of earlier ones
         in_threads(4, [](int id) {
             EXPECT(!current());
             CUcontext context = new_context();

@@ -1,4 +1,4 @@
-// Downloads that only their tickets report. The cases cannot show those, since their __managed__
+// Downloads that only their fences report. The cases cannot show those, since their __managed__
 // variables make every query a round trip.
 #include <cuda.h>
 

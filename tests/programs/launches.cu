@@ -39,7 +39,7 @@ CASE(arguments_are_copied_at_the_launch)
         EXPECT_EQ(sums[i], -i % 100 + 998 * i + (int64_t(i) << 40));
 }
 
-// Together they fill a lane's ring several times.
+// Together they fill a channel's ring several times.
 CASE(large_arguments_arrive_whole)
 {
     const uint32_t count = 100;

@@ -12,7 +12,7 @@ struct message raw_request;
 struct reader raw_reply;
 
 static int connection;
-static struct lane_end lane;
+static struct channel_end channel;
 
 static bool worker_is_gone(void)
 {
@@ -29,16 +29,16 @@ void raw_connect(void)
 {
     static const struct patience patience = {.peer_gone = worker_is_gone};
     static struct hello hello = {.service = SERVICE_CUDA};
-    struct control control = {CONTROL_LANE, 0};
+    struct control control = {CONTROL_CHANNEL, 0};
     char problem[1000];
     int status_file;
     connection = greeting_connect(&hello, &status_file, problem, sizeof problem);
     if (connection < 0)
         raw_fail(problem, 0);
-    int file = shared_file_create("lane", sizeof(struct lane_memory));
-    if (!lane_open(&lane, file, LANE_ASKS, &patience) ||
+    int file = shared_file_create("channel", sizeof(struct channel_memory));
+    if (!channel_open(&channel, file, CHANNEL_ASKS, &patience) ||
         !socket_send(connection, &control, sizeof control, file))
-        raw_fail("cannot open a lane", 0);
+        raw_fail("cannot open a channel", 0);
     message_init(&raw_request);
 }
 
@@ -61,9 +61,9 @@ void raw_begin(unsigned call, CUcontext context)
 CUresult raw_send(void)
 {
     unsigned call = ((struct request_header *)raw_request.bytes)->call;
-    bool sent = lane_send(&lane, &raw_request);
+    bool sent = channel_send(&channel, &raw_request);
     message_release(&raw_request);
-    if (!sent || !lane_receive(&lane, &raw_request, sizeof(struct reply_header)))
+    if (!sent || !channel_receive(&channel, &raw_request, sizeof(struct reply_header)))
         raw_fail("the worker ended", call);
     raw_reply = reader_of(&raw_request, sizeof(struct reply_header));
     return ((struct reply_header *)raw_request.bytes)->result;

@@ -1,7 +1,7 @@
 // A client without the client library, for sending requests that the library never would.
 #pragma once
 #include "call_numbers.h"
-#include "wire/lane.h"
+#include "wire/channel.h"
 #include "wire/private_calls.h"
 
 extern struct message raw_request;

@@ -110,7 +110,7 @@ static nvmlReturn_t prepare_worker(bool anytime)
         return NVML_ERROR_DRIVER_NOT_LOADED;
     if (anytime || worker_is_initialised)
         return NVML_SUCCESS;
-    nvmlReturn_t outcome = remote_nvmlInitWithFlags(initial_flags);
+    nvmlReturn_t outcome = rpc_nvmlInitWithFlags(initial_flags);
     worker_is_initialised = outcome == NVML_SUCCESS;
     return outcome;
 }

@@ -9,7 +9,7 @@ nvmlReturn_t client_nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *dat
 {
     int64_t deadline = clock_ns() + timeoutms * NS_PER_MS;
     for (;;) {
-        nvmlReturn_t outcome = remote_nvmlEventSetWait_v2(set, data, 0);
+        nvmlReturn_t outcome = rpc_nvmlEventSetWait_v2(set, data, 0);
         int64_t left = deadline - clock_ns();
         if (outcome != NVML_ERROR_TIMEOUT || left <= 0)
             return outcome;

@@ -71,8 +71,7 @@ nvmlReturn_t client_nvmlDeviceGetRunningProcessDetailList(nvmlDevice_t device,
     nvmlReturn_t outcome = check_version(plist ? &plist->version : NULL, nvmlProcessDetailList_v1);
     if (outcome)
         return outcome;
-    return remote_cvProcessDetails(device, plist->mode, &plist->numProcArrayEntries,
-                                   plist->procArray);
+    return rpc_cvProcessDetails(device, plist->mode, &plist->numProcArrayEntries, plist->procArray);
 }
 
 nvmlReturn_t
@@ -84,8 +83,8 @@ client_nvmlDeviceGetProcessesUtilizationInfo(nvmlDevice_t device,
         check_version(list ? &list->version : NULL, nvmlProcessesUtilizationInfo_v1);
     if (outcome)
         return outcome;
-    return remote_cvProcessSamples(device, list->lastSeenTimeStamp, &list->processSamplesCount,
-                                   list->procUtilArray);
+    return rpc_cvProcessSamples(device, list->lastSeenTimeStamp, &list->processSamplesCount,
+                                list->procUtilArray);
 }
 
 // The lists hold this pid namespace's ids, so the names are here too.

@@ -75,37 +75,37 @@ static nvmlReturn_t mps_processes(nvmlDevice_t device, unsigned *count, void *en
 
 static nvmlReturn_t is_supported(nvmlDevice_t device, unsigned *supported)
 {
-    return remote_cvSlotNumber(SLOT_IS_SUPPORTED, device, supported);
+    return rpc_cvSlotNumber(SLOT_IS_SUPPORTED, device, supported);
 }
 
 static nvmlReturn_t licence_state(nvmlDevice_t device, unsigned *state)
 {
-    return remote_cvSlotNumber(SLOT_LICENCE_STATE, device, state);
+    return rpc_cvSlotNumber(SLOT_LICENCE_STATE, device, state);
 }
 
 static nvmlReturn_t host_link_generation(nvmlDevice_t device, unsigned *generation)
 {
-    return remote_cvSlotNumber(SLOT_HOST_LINK_GENERATION, device, generation);
+    return rpc_cvSlotNumber(SLOT_HOST_LINK_GENERATION, device, generation);
 }
 
 static nvmlReturn_t temperature_margin(nvmlDevice_t device, unsigned *degrees)
 {
-    return remote_cvSlotNumber(SLOT_TEMPERATURE_MARGIN, device, degrees);
+    return rpc_cvSlotNumber(SLOT_TEMPERATURE_MARGIN, device, degrees);
 }
 
 static nvmlReturn_t addressing_mode(nvmlDevice_t device, unsigned *mode)
 {
-    return remote_cvSlotNumber(SLOT_ADDRESSING_MODE, device, mode);
+    return rpc_cvSlotNumber(SLOT_ADDRESSING_MODE, device, mode);
 }
 
 static nvmlReturn_t gpu_part_number(nvmlDevice_t device, char *text, unsigned length)
 {
-    return remote_cvSlotText(SLOT_GPU_PART_NUMBER, device, text, length);
+    return rpc_cvSlotText(SLOT_GPU_PART_NUMBER, device, text, length);
 }
 
 static nvmlReturn_t fru_part_number(nvmlDevice_t device, char *text, unsigned length)
 {
-    return remote_cvSlotText(SLOT_FRU_PART_NUMBER, device, text, length);
+    return rpc_cvSlotText(SLOT_FRU_PART_NUMBER, device, text, length);
 }
 
 static const slot_function known_slots[COUNT_OF(unknown_slots)] = {

@@ -1,33 +1,33 @@
-#include "client/distant.h"
+#include "client/remote.h"
 
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "client/allocations.h"
-#include "client/lanes.h"
+#include "client/channels.h"
 #include "client/mirrors.h"
 #include "client/streams.h"
 
 #define EXIT_PATIENCE_NS (200 * NS_PER_MS)
 #define EXIT_POLL_US 100
 
-struct distant_page *distant_page;
+struct remote_page *remote_page;
 _Atomic long callbacks_outstanding;
 atomic_bool graphs_may_await_program;
 
 // If the gateway is gone, the next call finds out.
-void distant_tell(struct note note)
+void remote_tell(struct note note)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static struct ring notes;
-    if (!connection.distant || !connection_started())
+    if (!connection.remote || !connection_started())
         return;
     pthread_mutex_lock(&lock);
     if (!notes.bytes)
-        notes = (struct ring){.counters = &distant_page->note_counters,
-                              .bytes = distant_page->notes,
-                              .capacity = sizeof distant_page->notes,
+        notes = (struct ring){.counters = &remote_page->note_counters,
+                              .bytes = remote_page->notes,
+                              .capacity = sizeof remote_page->notes,
                               .patience = &reply_patience};
     ring_write(&notes, &note, sizeof note);
     pthread_mutex_unlock(&lock);
@@ -37,40 +37,40 @@ void distant_tell(struct note note)
 // an outage. This is only a notice, since later destructors may still call the driver.
 __attribute__((destructor)) static void announce_exit(void)
 {
-    if (!connection.distant || connection.refusal || !connection_send(CONTROL_EXITING, 0, -1))
+    if (!connection.remote || connection.refusal || !connection_send(CONTROL_EXITING, 0, -1))
         return;
     int64_t deadline = clock_ns() + EXIT_PATIENCE_NS;
-    while (!distant_page->exit_is_announced && clock_ns() < deadline)
+    while (!remote_page->exit_is_announced && clock_ns() < deadline)
         usleep(EXIT_POLL_US);
 }
 
-void distant_expose(struct span span)
+void remote_expose(struct span span)
 {
-    if (connection.distant && span.size >= COSTLY_BYTES)
+    if (connection.remote && span.size >= COSTLY_BYTES)
         log_once(LOG_WARN,
                  "the remote GPU may use %zu MiB of host memory directly, which makes every launch "
                  "and wait slow; keep it in device memory, and move it with plain copies",
                  (size_t)span.size / MIB);
-    distant_tell_of(NOTE_EXPOSE, span);
+    remote_tell_of(NOTE_EXPOSE, span);
 }
 
 CUresult worker_map(int file, struct span pages_of_file, uint64_t *address)
 {
     file_token token = connection_send_file(file);
     if (token)
-        distant_tell((struct note){NOTE_MAP, 0, token, pages_of_file});
-    CUresult result = remote_cvMapHost(token, pages_of_file.start, pages_of_file.size, address);
+        remote_tell((struct note){NOTE_MAP, 0, token, pages_of_file});
+    CUresult result = rpc_cvMapHost(token, pages_of_file.start, pages_of_file.size, address);
     if (token)
-        distant_tell((struct note){NOTE_PLACE, 0, token, {result ? 0 : *address, 0}});
+        remote_tell((struct note){NOTE_PLACE, 0, token, {result ? 0 : *address, 0}});
     // The far gateway passes on no file when it has no memory for one.
-    return connection.distant && result == CUDA_ERROR_OPERATING_SYSTEM ? CUDA_ERROR_OUT_OF_MEMORY
-                                                                       : result;
+    return connection.remote && result == CUDA_ERROR_OPERATING_SYSTEM ? CUDA_ERROR_OUT_OF_MEMORY
+                                                                      : result;
 }
 
 void worker_unmap(struct span pages)
 {
-    distant_tell_of(NOTE_UNMAP, pages);
-    remote_cvUnmapHost(pages.start, pages.size);
+    remote_tell_of(NOTE_UNMAP, pages);
+    rpc_cvUnmapHost(pages.start, pages.size);
 }
 
 static bool suspicion_stands(const struct context *context)
@@ -136,7 +136,7 @@ static bool waits_for_memory(const struct call *call)
 {
     switch (call->number) {
     case CALL_cuStreamWaitValue32_v2:
-        return !call->may_defer; // which it may only for a ticket
+        return !call->may_defer; // which it may only for a fence
     case CALL_cuStreamWaitValue32:
     case CALL_cuStreamWaitValue64:
     case CALL_cuStreamWaitValue64_v2:
@@ -162,7 +162,7 @@ static void note_blocking_work(const struct call *call)
         context->blocking_work_is_ahead = false;
 }
 
-void distant_before(const struct call *call)
+void remote_before(const struct call *call)
 {
     const uint64_t *word = (const uint64_t *)(call->message.bytes + bytes_to_skip(call));
     const uint64_t *end = (const uint64_t *)(call->message.bytes + call->message.size);
@@ -177,7 +177,7 @@ void distant_before(const struct call *call)
         log_debug("%s exposes %zu bytes of host memory, by byte %zu of %zu",
                   call_traits[call->number].name, (size_t)copy.span.size,
                   (size_t)((const uint8_t *)(word - 1) - call->message.bytes), call->message.size);
-        distant_expose((struct span){copy.device_start, copy.span.size});
+        remote_expose((struct span){copy.device_start, copy.span.size});
         state_lock();
         named = allocation_find(copy.span.start);
         if (named && named->serial == copy.serial)
@@ -188,5 +188,5 @@ void distant_before(const struct call *call)
     note_blocking_work(call);
     state_unlock();
     if (call_traits[call->number].effect != EFFECT_QUERY)
-        this_thread.lane->end.memory->starts++;
+        this_thread.channel->end.memory->starts++;
 }

@@ -1,4 +1,4 @@
-#include "worker/lanes.h"
+#include "worker/channels.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -18,87 +18,87 @@
 // Launches come some 30 µs apart and a wake-up costs half that.
 #define IDLE_SPIN_NS NS_PER_MS
 #define BURST_PAUSE_NS 600
-#define LANE_ARRIVAL_POLL_US 50
+#define CHANNEL_ARRIVAL_POLL_US 50
 
-struct lane {
+struct channel {
     struct request request;
     struct message message;
-    struct lane_end end;
+    struct channel_end end;
     uint64_t deferred_count;
     uint64_t report_count;
     bool any_thread; // may serve it, by its latest request
-    // While its thread sleeps, where to put the lane that it is to serve instead, and the position
-    // of the next request. Whoever takes the first out owns the lane.
-    struct lane *_Atomic *_Atomic vacancy;
+    // While its thread sleeps, where to put the channel that it is to serve instead, and the
+    // position of the next request. Whoever takes the first out owns the channel.
+    struct channel *_Atomic *_Atomic vacancy;
     _Atomic uint64_t position;
 };
 
-struct patience lane_patience = {.gives_way = true};
+struct patience channel_patience = {.gives_way = true};
 static struct patience follow_patience;
-static struct lane *_Atomic lanes[LANE_LIMIT];
+static struct channel *_Atomic channels[CHANNEL_LIMIT];
 static struct patience idle_patience;
-static _Atomic uint64_t lane_numbers; // one more than the highest
+static _Atomic uint64_t channel_numbers; // one more than the highest
 static bool has_one_core;
 
 static _Thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 static _Thread_local bool retiring;
-static _Thread_local struct lane *own_lane;
+static _Thread_local struct channel *own_channel;
 
 // A wake-up costs as much as twenty launches. So a thread that is polling takes over a sleeper's
-// lane when a request comes there, and leaves it its own.
+// channel when a request comes there, and leaves it its own.
 static bool trade_with_sleeper(void)
 {
-    for (uint64_t i = 0; own_lane->any_thread && i < lane_numbers; i++) {
-        struct lane *lane = lanes[i];
-        if (!lane || !lane->vacancy ||
-            beacon_read(&lane->end.memory->request_counters.written) <= lane->position)
+    for (uint64_t i = 0; own_channel->any_thread && i < channel_numbers; i++) {
+        struct channel *channel = channels[i];
+        if (!channel || !channel->vacancy ||
+            beacon_read(&channel->end.memory->request_counters.written) <= channel->position)
             continue;
-        struct lane *_Atomic *vacancy = atomic_exchange(&lane->vacancy, NULL);
-        if (vacancy && ring_has_bytes(&lane->end.in)) {
-            struct lane *left = own_lane;
-            own_lane = lane;
+        struct channel *_Atomic *vacancy = atomic_exchange(&channel->vacancy, NULL);
+        if (vacancy && ring_has_bytes(&channel->end.in)) {
+            struct channel *left = own_channel;
+            own_channel = channel;
             *vacancy = left;
             return true;
         }
         if (vacancy)
-            lane->vacancy = vacancy;
+            channel->vacancy = vacancy;
     }
     return false;
 }
 
-static void sleep_or_be_replaced(struct lane *lane)
+static void sleep_or_be_replaced(struct channel *channel)
 {
-    struct lane *_Atomic replacement = NULL;
-    struct beacon *written = &lane->end.memory->request_counters.written;
-    uint64_t position = lane->end.in.position;
-    lane->position = position;
-    bool open_to_trade = lane->any_thread;
+    struct channel *_Atomic replacement = NULL;
+    struct beacon *written = &channel->end.memory->request_counters.written;
+    uint64_t position = channel->end.in.position;
+    channel->position = position;
+    bool open_to_trade = channel->any_thread;
     if (open_to_trade)
-        lane->vacancy = &replacement;
+        channel->vacancy = &replacement;
     while (!beacon_sleep(written, position + 1, NEVER))
         ;
-    struct lane *_Atomic *offered = &replacement;
+    struct channel *_Atomic *offered = &replacement;
     while (open_to_trade && !replacement &&
-           !atomic_compare_exchange_strong(&lane->vacancy, &offered, NULL)) {
+           !atomic_compare_exchange_strong(&channel->vacancy, &offered, NULL)) {
         offered = &replacement;
         sched_yield();
     }
-    own_lane = replacement ? replacement : lane;
+    own_channel = replacement ? replacement : channel;
 }
 
-// Returns a lane that has a request.
-static struct lane *await_request(void)
+// Returns a channel that has a request.
+static struct channel *await_request(void)
 {
-    for (struct lane *lane; !ring_poll(&(lane = own_lane)->end.in, &idle_patience);)
-        if (lane == own_lane)
-            sleep_or_be_replaced(lane);
-    return own_lane;
+    for (struct channel *channel; !ring_poll(&(channel = own_channel)->end.in, &idle_patience);)
+        if (channel == own_channel)
+            sleep_or_be_replaced(channel);
+    return own_channel;
 }
 
-void lanes_start(void)
+void channels_start(void)
 {
-    follow_patience.spin_ns = lane_patience.spin_ns = spinning_pays() ? IDLE_SPIN_NS : 0;
-    idle_patience = lane_patience;
+    follow_patience.spin_ns = channel_patience.spin_ns = spinning_pays() ? IDLE_SPIN_NS : 0;
+    idle_patience = channel_patience;
     idle_patience.called_away = trade_with_sleeper;
     has_one_core = usable_cores() == 1;
 }
@@ -109,13 +109,15 @@ static _Noreturn void abandon_client(const char *cause)
     _exit(EXIT_FAILURE);
 }
 
-static void follow(const uint64_t *marks, size_t count)
+static void follow(const uint64_t *sequences, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        struct lane *other;
-        while (!(other = lanes[mark_lane(marks[i])])) // its file is still on the socket
-            usleep(LANE_ARRIVAL_POLL_US);
-        beacon_await(&other->end.memory->taken, mark_number(marks[i]), &follow_patience, NULL);
+        struct channel *other;
+        while (
+            !(other = channels[sequence_channel(sequences[i])])) // its file is still on the socket
+            usleep(CHANNEL_ARRIVAL_POLL_US);
+        beacon_await(&other->end.memory->taken, sequence_number(sequences[i]), &follow_patience,
+                     NULL);
     }
 }
 
@@ -149,36 +151,36 @@ static CUresult run(const struct request_header *header, struct request *request
     return result;
 }
 
-static void answer(struct lane *lane, CUresult result)
+static void answer(struct channel *channel, CUresult result)
 {
-    struct message *reply = &lane->request.reply;
+    struct message *reply = &channel->request.reply;
     if (reply->failed) {
         message_release(reply);
         message_extend(reply, sizeof(struct reply_header));
         result = CUDA_ERROR_OUT_OF_MEMORY;
     }
     ((struct reply_header *)reply->bytes)->result = result;
-    lane_send(&lane->end, reply);
+    channel_send(&channel->end, reply);
 }
 
 // Each look at the ring takes its cache lines from a client that may be in the middle of a burst.
-static void let_burst_gather(struct lane *lane)
+static void let_burst_gather(struct channel *channel)
 {
-    if (!lane_patience.spin_ns || ring_has_bytes(&lane->end.in))
+    if (!channel_patience.spin_ns || ring_has_bytes(&channel->end.in))
         return;
     for (int64_t until = clock_ns() + BURST_PAUSE_NS; clock_ns() < until;)
         __builtin_ia32_pause();
 }
 
-static void serve_next(struct lane *lane)
+static void serve_next(struct channel *channel)
 {
-    struct request *request = &lane->request;
-    if (!lane_receive(&lane->end, &lane->message, sizeof(struct request_header)))
+    struct request *request = &channel->request;
+    if (!channel_receive(&channel->end, &channel->message, sizeof(struct request_header)))
         abandon_client("a message has an impossible size, or there is no memory for it");
-    const struct request_header *header = (const void *)lane->message.bytes;
-    lane->any_thread = header->flags & REQUEST_ANY_THREAD;
+    const struct request_header *header = (const void *)channel->message.bytes;
+    channel->any_thread = header->flags & REQUEST_ANY_THREAD;
     request->is_copy = header->call == CALL_cvCopy || header->call == CALL_cvCopyBox;
-    request->in = reader_of(&lane->message, sizeof *header);
+    request->in = reader_of(&channel->message, sizeof *header);
     if (header->follow_count > (header->size - sizeof *header) / sizeof(uint64_t))
         abandon_client("a message is too short for its contents");
     request->in.end -= header->follow_count * sizeof(uint64_t);
@@ -190,56 +192,56 @@ static void serve_next(struct lane *lane)
     if (result)
         status_note_failure(header->call, result, deferred);
     if (deferred) {
-        beacon_raise(&lane->end.memory->taken, ++lane->deferred_count);
+        beacon_raise(&channel->end.memory->taken, ++channel->deferred_count);
     } else {
         if (header->call < CALL_LIMIT && call_traits[header->call].effect != EFFECT_QUERY)
-            atomic_store_explicit(&lane->end.memory->reports, ++lane->report_count,
+            atomic_store_explicit(&channel->end.memory->reports, ++channel->report_count,
                                   memory_order_release);
-        answer(lane, result);
+        answer(channel, result);
     }
     request_reset(request);
-    message_release(&lane->message);
+    message_release(&channel->message);
     if (deferred)
-        let_burst_gather(lane);
+        let_burst_gather(channel);
 }
 
-static void *serve_lane(void *lane)
+static void *serve_channel(void *channel)
 {
     // On a shared core, waking this thread must not preempt the client after every launch.
     if (has_one_core)
         sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     else
         thread_wake_promptly();
-    own_lane = lane;
+    own_channel = channel;
     do {
         retiring = false;
         while (!retiring)
             serve_next(await_request());
-    } while (!thread_start("culvert-lane", serve_lane, own_lane));
+    } while (!thread_start("culvert-channel", serve_channel, own_channel));
     return NULL;
 }
 
-CUresult worker_cvRenewLane(void)
+CUresult worker_cvRenewChannel(void)
 {
     retiring = true;
     return CUDA_SUCCESS;
 }
 
-bool lane_add(uint64_t number, int file)
+bool channel_add(uint64_t number, int file)
 {
-    if (number >= LANE_LIMIT || lanes[number])
+    if (number >= CHANNEL_LIMIT || channels[number])
         return false;
-    struct lane *lane = aligned_alloc(alignof(struct lane), sizeof *lane);
-    if (!lane || !lane_open(&lane->end, file, LANE_ANSWERS, &lane_patience)) {
-        free(lane);
+    struct channel *channel = aligned_alloc(alignof(struct channel), sizeof *channel);
+    if (!channel || !channel_open(&channel->end, file, CHANNEL_ANSWERS, &channel_patience)) {
+        free(channel);
         return false;
     }
-    request_init(&lane->request);
-    message_init(&lane->message);
-    lane->deferred_count = lane->report_count = 0;
-    lane->any_thread = false;
-    lane->vacancy = NULL;
-    lanes[number] = lane;
-    lane_numbers = larger(lane_numbers, number + 1);
-    return thread_start("culvert-lane", serve_lane, lane);
+    request_init(&channel->request);
+    message_init(&channel->message);
+    channel->deferred_count = channel->report_count = 0;
+    channel->any_thread = false;
+    channel->vacancy = NULL;
+    channels[number] = channel;
+    channel_numbers = larger(channel_numbers, number + 1);
+    return thread_start("culvert-channel", serve_channel, channel);
 }

@@ -1,4 +1,4 @@
-// Linear copies whose host memory has a second copy beside a distant worker.
+// Linear copies whose host memory has a second copy beside a remote worker.
 #pragma once
 #include <stdbool.h>
 
@@ -11,5 +11,5 @@ enum host_source {
 };
 
 // The addresses are the worker's. The stream is not being captured.
-CUresult copy_distant(struct linear_copy copy, CUstream stream, enum host_source source,
-                      bool to_host);
+CUresult copy_remote(struct linear_copy copy, CUstream stream, enum host_source source,
+                     bool to_host);

@@ -1,4 +1,4 @@
-#include "wire/crew.h"
+#include "wire/copy_pool.h"
 
 #include <emmintrin.h>
 #include <pthread.h>
@@ -138,28 +138,28 @@ static void share_out(struct task task)
     pthread_mutex_unlock(&in_use);
 }
 
-void crew_copy(void *to, const void *from, size_t size)
+void pool_copy(void *to, const void *from, size_t size)
 {
     share_out((struct task){copy, to, from, size, SHARE_BYTES});
 }
 
-void crew_stream(void *to, const void *from, size_t size)
+void pool_copy_uncached(void *to, const void *from, size_t size)
 {
     share_out((struct task){size < STREAMED_BYTES ? copy : stream, to, from, size, SHARE_BYTES});
 }
 
-void crew_populate(void *pages, size_t size)
+void pool_populate(void *pages, size_t size)
 {
     share_out((struct task){populate, pages, pages, size, HUGE_PAGE_BYTES});
 }
 
-void crew_read(void (*read)(char *unused, const char *bytes, size_t size), const void *bytes,
+void pool_read(void (*read)(char *unused, const char *bytes, size_t size), const void *bytes,
                size_t size)
 {
     share_out((struct task){read, (char *)bytes, bytes, size, SHARE_BYTES});
 }
 
-void crew_rest(void)
+void pool_rest(void)
 {
     resting = true;
 }

@@ -2,17 +2,17 @@
 #pragma once
 #include "base/numbers.h"
 
-void crew_copy(void *to, const void *from, size_t size);
+void pool_copy(void *to, const void *from, size_t size);
 
 // The same for bytes that the GPU reads next. It reads memory twice as fast as the CPU's caches.
-void crew_stream(void *to, const void *from, size_t size);
+void pool_copy_uncached(void *to, const void *from, size_t size);
 
 // Gives new shared memory its pages: huge ones where they fit and the kernel can.
-void crew_populate(void *pages, size_t size);
+void pool_populate(void *pages, size_t size);
 
 // Has `read` look at all of the bytes, in parts that start at multiples of a page.
-void crew_read(void (*read)(char *unused, const char *bytes, size_t size), const void *bytes,
+void pool_read(void (*read)(char *unused, const char *bytes, size_t size), const void *bytes,
                size_t size);
 
 // The threads stop polling for another job, and leave their cores to the program.
-void crew_rest(void);
+void pool_rest(void);

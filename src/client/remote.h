@@ -4,26 +4,26 @@
 #include "client/call.h"
 #include "wire/notes.h"
 
-// Null unless the worker is distant.
-extern struct distant_page *distant_page;
+// Null unless the worker is remote.
+extern struct remote_page *remote_page;
 
 // Call these without the state lock.
-void distant_tell(struct note note);
+void remote_tell(struct note note);
 
-static inline void distant_tell_of(enum note_kind kind, struct span span)
+static inline void remote_tell_of(enum note_kind kind, struct span span)
 {
-    distant_tell((struct note){.kind = kind, .span = span});
+    remote_tell((struct note){.kind = kind, .span = span});
 }
 
 // From now on the gateways exchange all changes in the memory around the span.
-void distant_expose(struct span span);
+void remote_expose(struct span span);
 
 // cvMapHost and cvUnmapHost.
 CUresult worker_map(int file, struct span pages_of_file, uint64_t *address);
 void worker_unmap(struct span pages);
 
-// Exposes the host memory that a call to a distant worker names.
-void distant_before(const struct call *call);
+// Exposes the host memory that a call to a remote worker names.
+void remote_before(const struct call *call);
 
 // Whether queued work may be waiting for the program, which could then still write to the source of
 // a copy that is queued behind it. Needs the state lock.

@@ -1,12 +1,13 @@
-#include "wire/lane.h"
+#include "wire/channel.h"
 
 #include "wire/shared_file.h"
 
 #define RECEIVED_AT_ONCE (128 * KIB)
 
-bool lane_open(struct lane_end *end, int file, enum lane_role role, const struct patience *patience)
+bool channel_open(struct channel_end *end, int file, enum channel_role role,
+                  const struct patience *patience)
 {
-    struct lane_memory *memory = shared_file_map(file, 0, sizeof *memory);
+    struct channel_memory *memory = shared_file_map(file, 0, sizeof *memory);
     if (!memory)
         return false;
     struct ring requests = {.counters = &memory->request_counters,
@@ -17,12 +18,12 @@ bool lane_open(struct lane_end *end, int file, enum lane_role role, const struct
                            .bytes = memory->replies,
                            .capacity = sizeof memory->replies,
                            .patience = patience};
-    *end = role == LANE_ASKS ? (struct lane_end){memory, requests, replies}
-                             : (struct lane_end){memory, replies, requests};
+    *end = role == CHANNEL_ASKS ? (struct channel_end){memory, requests, replies}
+                                : (struct channel_end){memory, replies, requests};
     return true;
 }
 
-bool lane_send(struct lane_end *end, struct message *message)
+bool channel_send(struct channel_end *end, struct message *message)
 {
     uint32_t size = (uint32_t)message->size;
     memcpy(message->bytes, &size, sizeof size);
@@ -31,7 +32,7 @@ bool lane_send(struct lane_end *end, struct message *message)
     return sent;
 }
 
-bool lane_receive(struct lane_end *end, struct message *message, size_t header_size)
+bool channel_receive(struct channel_end *end, struct message *message, size_t header_size)
 {
     uint32_t size;
     if (!ring_read(&end->in, &size, sizeof size) || size < header_size || size % FIELD_ALIGNMENT ||

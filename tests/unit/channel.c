@@ -1,5 +1,5 @@
-// Rings and lanes between two threads, with and without spinning.
-#include "wire/lane.h"
+// Rings and channels between two threads, with and without spinning.
+#include "wire/channel.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -70,11 +70,11 @@ PROPERTY(a_spinning_ring_delivers_every_byte)
     stream_through_ring(&spinning);
 }
 
-static void open_both_ends(struct lane_end ends[2], const struct patience *patience)
+static void open_both_ends(struct channel_end ends[2], const struct patience *patience)
 {
-    int file = shared_file_create("test-lane", sizeof(struct lane_memory));
-    EXPECT(lane_open(&ends[LANE_ASKS], file, LANE_ASKS, patience));
-    EXPECT(lane_open(&ends[LANE_ANSWERS], file, LANE_ANSWERS, patience));
+    int file = shared_file_create("test-channel", sizeof(struct channel_memory));
+    EXPECT(channel_open(&ends[CHANNEL_ASKS], file, CHANNEL_ASKS, patience));
+    EXPECT(channel_open(&ends[CHANNEL_ANSWERS], file, CHANNEL_ANSWERS, patience));
     close(file);
 }
 
@@ -94,7 +94,7 @@ static void *echo(void *end)
     for (int i = 0; i < MESSAGE_COUNT; i++) {
         struct request_header header;
         size_t size;
-        EXPECT(lane_receive(end, &request, sizeof header));
+        EXPECT(channel_receive(end, &request, sizeof header));
         struct reader reader = reader_of(&request, 0);
         take_value(&reader, &header, sizeof header);
         const void *body = take_sized_blob(&reader, &size);
@@ -104,7 +104,7 @@ static void *echo(void *end)
             start_message(&reply, sizeof(struct reply_header));
             put_word(&reply, hash);
             put_blob(&reply, body, size);
-            EXPECT(lane_send(end, &reply));
+            EXPECT(channel_send(end, &reply));
             message_release(&reply);
         }
         message_release(&request);
@@ -112,16 +112,16 @@ static void *echo(void *end)
     return NULL;
 }
 
-static void talk_through_lane(const struct patience *patience)
+static void talk_through_channel(const struct patience *patience)
 {
     static uint8_t bodies[2 * MIB];
-    struct lane_end ends[2];
+    struct channel_end ends[2];
     struct message message;
     pthread_t worker;
     uint64_t hash = 0;
     random_fill(&dice, bodies, sizeof bodies);
     open_both_ends(ends, patience);
-    EXPECT(pthread_create(&worker, NULL, echo, &ends[LANE_ANSWERS]) == 0);
+    EXPECT(pthread_create(&worker, NULL, echo, &ends[CHANNEL_ANSWERS]) == 0);
     for (int i = 1; i <= MESSAGE_COUNT; i++) {
         size_t size = i % 300 ? random_size(&dice, 14) : MIB - 1; // some are larger than the ring
         const uint8_t *body = bodies + random_below(&dice, MIB);
@@ -130,12 +130,12 @@ static void talk_through_lane(const struct patience *patience)
         put_value(&message, &(struct request_header){.flags = deferred ? REQUEST_DEFERRED : 0},
                   sizeof(struct request_header));
         put_blob(&message, body, size);
-        EXPECT(lane_send(&ends[LANE_ASKS], &message));
+        EXPECT(channel_send(&ends[CHANNEL_ASKS], &message));
         message_release(&message);
         hash = hash_bytes(hash, body, size);
         if (deferred)
             continue;
-        EXPECT(lane_receive(&ends[LANE_ASKS], &message, sizeof(struct reply_header)));
+        EXPECT(channel_receive(&ends[CHANNEL_ASKS], &message, sizeof(struct reply_header)));
         struct reader reader = reader_of(&message, sizeof(struct reply_header));
         EXPECT(take_word(&reader) == hash);
         const void *echoed = take_blob(&reader, size);
@@ -145,39 +145,39 @@ static void talk_through_lane(const struct patience *patience)
     pthread_join(worker, NULL);
 }
 
-PROPERTY(a_sleeping_lane_keeps_messages_whole_and_in_order)
+PROPERTY(a_sleeping_channel_keeps_messages_whole_and_in_order)
 {
-    talk_through_lane(&sleeping);
+    talk_through_channel(&sleeping);
 }
 
-PROPERTY(a_spinning_lane_keeps_messages_whole_and_in_order)
+PROPERTY(a_spinning_channel_keeps_messages_whole_and_in_order)
 {
-    talk_through_lane(&spinning);
+    talk_through_channel(&spinning);
 }
 
-TEST(a_lane_gives_up_on_a_peer_that_is_gone)
+TEST(a_channel_gives_up_on_a_peer_that_is_gone)
 {
-    struct lane_end ends[2];
+    struct channel_end ends[2];
     struct message message;
     open_both_ends(ends, &abandoned);
     message_init(&message);
-    EXPECT(!lane_receive(&ends[LANE_ASKS], &message, sizeof(struct reply_header)));
-    start_message(&message, 2 * LANE_REQUEST_BYTES);
-    EXPECT(!lane_send(&ends[LANE_ASKS], &message));
+    EXPECT(!channel_receive(&ends[CHANNEL_ASKS], &message, sizeof(struct reply_header)));
+    start_message(&message, 2 * CHANNEL_REQUEST_BYTES);
+    EXPECT(!channel_send(&ends[CHANNEL_ASKS], &message));
     message_release(&message);
 }
 
-TEST(a_lane_refuses_impossible_lengths)
+TEST(a_channel_refuses_impossible_lengths)
 {
     static const uint32_t sizes[] = {0, 8, sizeof(struct request_header) + 1, MESSAGE_LIMIT + 8};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        struct lane_end ends[2];
+        struct channel_end ends[2];
         struct message message;
         open_both_ends(ends, &sleeping);
         message_init(&message);
-        memcpy(ends[LANE_ASKS].memory->requests, &sizes[i], sizeof sizes[i]);
-        beacon_raise(&ends[LANE_ASKS].memory->request_counters.written, UINT64_MAX);
-        EXPECT(!lane_receive(&ends[LANE_ANSWERS], &message, sizeof(struct request_header)));
+        memcpy(ends[CHANNEL_ASKS].memory->requests, &sizes[i], sizeof sizes[i]);
+        beacon_raise(&ends[CHANNEL_ASKS].memory->request_counters.written, UINT64_MAX);
+        EXPECT(!channel_receive(&ends[CHANNEL_ANSWERS], &message, sizeof(struct request_header)));
     }
 }
 
@@ -199,14 +199,14 @@ PROPERTY(corrupt_counters_keep_a_ring_within_its_bytes)
     }
 }
 
-TEST(a_lane_needs_a_file_that_cannot_shrink_under_it)
+TEST(a_channel_needs_a_file_that_cannot_shrink_under_it)
 {
-    struct lane_end end;
+    struct channel_end end;
     int unsealed = memfd_create("unsealed", 0);
     int small = shared_file_create("small", PAGE_BYTES);
-    EXPECT(ftruncate(unsealed, sizeof(struct lane_memory)) == 0);
-    EXPECT(!lane_open(&end, unsealed, LANE_ANSWERS, &sleeping));
-    EXPECT(!lane_open(&end, small, LANE_ANSWERS, &sleeping));
+    EXPECT(ftruncate(unsealed, sizeof(struct channel_memory)) == 0);
+    EXPECT(!channel_open(&end, unsealed, CHANNEL_ANSWERS, &sleeping));
+    EXPECT(!channel_open(&end, small, CHANNEL_ANSWERS, &sleeping));
     EXPECT(ftruncate(small, 0) != 0);
     EXPECT(shared_file_map(small, 0, PAGE_BYTES));
     EXPECT(!shared_file_map(small, PAGE_BYTES, -PAGE_BYTES));
@@ -215,12 +215,12 @@ TEST(a_lane_needs_a_file_that_cannot_shrink_under_it)
 TEST(a_claimed_length_takes_no_memory_before_its_bytes_come)
 {
     const uint32_t size = MESSAGE_LIMIT;
-    struct lane_end ends[2];
+    struct channel_end ends[2];
     struct message message;
     open_both_ends(ends, &abandoned);
     message_init(&message);
-    EXPECT(ring_write(&ends[LANE_ASKS].out, &size, sizeof size));
-    EXPECT(!lane_receive(&ends[LANE_ANSWERS], &message, sizeof(struct request_header)));
+    EXPECT(ring_write(&ends[CHANNEL_ASKS].out, &size, sizeof size));
+    EXPECT(!channel_receive(&ends[CHANNEL_ANSWERS], &message, sizeof(struct request_header)));
     EXPECT(message.capacity < MIB);
     message_release(&message);
 }

@@ -1,16 +1,17 @@
-#include "client/distant_copies.h"
+#include "client/remote_copies.h"
 
 #include "client/copies.h"
-#include "client/distant.h"
+#include "client/fences.h"
 #include "client/mirrors.h"
-#include "client/tickets.h"
+#include "client/remote.h"
 
 // Up to here the bytes travel ahead of the call. More go beside the calls, and only the copy's own
 // stream waits for them.
 #define LEADING_BYTES (128 * KIB)
 // A larger copy is cut up, so that the GPU copies one stretch while another crosses the link.
 #define STRETCH_BYTES (16 * MIB)
-#define MOST_STRETCHES 16 // or one copy could fill the driver's queue, which would block the lane
+#define MOST_STRETCHES                                                                             \
+    16 // or one copy could fill the driver's queue, which would block the channel
 
 static bool is_sure_to_be_accepted(const struct linear_copy *copy)
 {
@@ -21,42 +22,41 @@ static bool is_sure_to_be_accepted(const struct linear_copy *copy)
 
 static CUresult prepare_upload(struct span bytes, CUstream stream, bool late)
 {
-    struct ticket ticket = late || bytes.size > LEADING_BYTES ? ticket_take() : (struct ticket){0};
-    CUdeviceptr word = (uintptr_t)ticket.word;
+    struct fence fence = late || bytes.size > LEADING_BYTES ? fence_take() : (struct fence){0};
+    CUdeviceptr word = (uintptr_t)fence.word;
     if (late && !word)
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result =
-        late ? remote_cuStreamWriteValue32_v2(stream, word, ticket.value - 1, 0) : CUDA_SUCCESS;
+        late ? rpc_cuStreamWriteValue32_v2(stream, word, fence.value - 1, 0) : CUDA_SUCCESS;
     if (result)
         return result;
-    distant_tell((struct note){late ? NOTE_LATE_UPLOAD : NOTE_UPLOAD, ticket.value, word, bytes});
-    return word
-               ? remote_cuStreamWaitValue32_v2(stream, word, ticket.value, CU_STREAM_WAIT_VALUE_GEQ)
-               : CUDA_SUCCESS;
+    remote_tell((struct note){late ? NOTE_LATE_UPLOAD : NOTE_UPLOAD, fence.value, word, bytes});
+    return word ? rpc_cuStreamWaitValue32_v2(stream, word, fence.value, CU_STREAM_WAIT_VALUE_GEQ)
+                : CUDA_SUCCESS;
 }
 
 static CUresult copy_stretch(struct linear_copy copy, CUstream stream, bool from_host, bool late,
                              bool to_host)
 {
-    struct ticket ticket = to_host ? ticket_take() : (struct ticket){0};
-    if (to_host && !ticket.word) { // the mirror needs none
-        distant_expose((struct span){copy.to, copy.size});
+    struct fence fence = to_host ? fence_take() : (struct fence){0};
+    if (to_host && !fence.word) { // the mirror needs none
+        remote_expose((struct span){copy.to, copy.size});
         to_host = false;
     }
     struct span source = {copy.from, copy.size};
     CUresult result = from_host ? prepare_upload(source, stream, late) : CUDA_SUCCESS;
-    // The ticket has to be in the stream before the wait, or it would cost a second round trip.
+    // The fence has to be in the stream before the wait, or it would cost a second round trip.
     bool waits_afterwards = to_host && !copy.async;
     copy.async |= to_host;
     if (!result)
-        result = remote_cvCopy(copy, stream, NULL, NULL);
+        result = rpc_cvCopy(copy, stream, NULL, NULL);
     if (!result && to_host)
-        result = ticket_follow(ticket, stream, (struct span){copy.to, copy.size});
+        result = fence_follow(fence, stream, (struct span){copy.to, copy.size});
     return !result && waits_afterwards ? client_cuStreamSynchronize(stream) : result;
 }
 
-CUresult copy_distant(struct linear_copy copy, CUstream stream, enum host_source source,
-                      bool to_host)
+CUresult copy_remote(struct linear_copy copy, CUstream stream, enum host_source source,
+                     bool to_host)
 {
     state_lock();
     bool late = source == PROGRAMS_SOURCE && this_thread.context &&
