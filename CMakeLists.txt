@@ -30,7 +30,7 @@ set(GENERATED_DIR ${CMAKE_BINARY_DIR}/generated)
 include_directories(src ${GENERATED_DIR})
 include_directories(SYSTEM ${CUDA_INCLUDE_DIR} ${NVML_INCLUDE_DIR})
 
-set(parts gen src/base src/wire src/confine src/mirror src/tables src/client src/worker src/nvml
+set(parts gen src/base src/wire src/confine src/coherence src/tables src/client src/worker src/nvml
     src/link src/bridge src/access src/gateway src/manager src/cli sim)
 if(NOT SKBUILD AND NOT CULVERT_RELEASE_DEPS)
   list(APPEND parts src/mem bench tests)

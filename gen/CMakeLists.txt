@@ -1,7 +1,7 @@
 file(GLOB inputs CONFIGURE_DEPENDS *.py ${CMAKE_SOURCE_DIR}/api/cuda/*)
 list(FILTER inputs EXCLUDE REGEX "/nvml[^/]*$")
-set(outputs call_numbers.h call_traits.c symbol_counts.h symbol_table.c client_calls.h client_calls.c
-    client_entries.S worker_calls.h worker_calls.c guard_calls.h guard_calls.c coverage.md)
+set(outputs call_numbers.h call_traits.c symbol_counts.h symbol_table.c client_calls.h client_stubs.c
+    client_cached_stubs.c client_codec_stubs.c client_wrappers.c client_entries.S worker_calls.h worker_calls.c guard_calls.h guard_calls.c coverage.md)
 list(TRANSFORM outputs PREPEND ${GENERATED_DIR}/)
 add_custom_command(
   OUTPUT ${outputs}

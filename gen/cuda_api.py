@@ -18,6 +18,7 @@ OPTIONS = (
     "query",
     "sync",
     "order",
+    "streams",
     "defer",
     "remember",
     "forget",

@@ -15,6 +15,11 @@ SUBJECTS = {
     "CUfunction": "function",
     "CUkernel": "function",
 }
+STUB_FILES = {
+    "client_stubs.c": ["client/rpc/stub_support.h"],
+    "client_cached_stubs.c": ["client/rpc/stub_support.h"],
+    "client_codec_stubs.c": ["client/api/codecs.h", "client/rpc/stub_support.h"],
+}
 
 
 def is_hand_written(call: Call) -> bool:
@@ -29,6 +34,7 @@ def stub(call: Call) -> str:
     prototype = prototype_of(call)
     subjects = {SUBJECTS[p.type]: p.name for p in prototype.parameters if p.type in SUBJECTS}
     condition = call.options.get("defer")
+    send = "call_recall" if "remember" in call.options else "call_send"
     return function(
         prototype.signature(f"rpc_{call.name}"),
         [
@@ -37,11 +43,18 @@ def stub(call: Call) -> str:
             *marshal.client_puts(call),
             *(f"call.{field} = (void *){name};" for field, name in subjects.items()),
             *([f"call.may_defer = {condition};"] if condition else []),
-            "const CUresult outcome = call_send(&call);",
+            f"const CUresult outcome = {send}(&call);",
             *marshal.client_takes(call),
             "return call_end(&call, outcome);",
         ],
     )
+
+
+def stub_file(call: Call) -> str:
+    """Stubs are apart by what they depend on, so that no layer's file depends on a higher one."""
+    if any(crossing.codec for crossing in call.crossings):
+        return "client_codec_stubs.c"
+    return "client_cached_stubs.c" if "remember" in call.options else "client_stubs.c"
 
 
 def refusal(symbol: str, reason: str) -> str:
@@ -74,8 +87,11 @@ def write(cuda: CudaApi, folder: Path) -> None:
             *(prototype_of(call).signature(f"client_{call.name}") + ";" for call in written),
         ],
     )
-    code = [*includes("client/stub_support.h"), *map(stub, sent)]
-    entries = includes("client/entry.inc")
+    for name, support in STUB_FILES.items():
+        stubs = [stub(call) for call in sent if stub_file(call) == name]
+        write_source(folder / name, [*includes(*support), *stubs])
+    code = includes("client/rpc/call.h")
+    entries = includes("client/api/entry.inc")
     for number, symbol in enumerate(cuda.symbols):
         call = cuda.call_behind(symbol)
         target = body_name(call)
@@ -86,5 +102,5 @@ def write(cuda: CudaApi, folder: Path) -> None:
             target = f"per_thread_{symbol}"
             code.append(per_thread_wrapper(symbol, call))
         entries.append(f"entry {number}, {symbol}, {target}")
-    write_source(folder / "client_calls.c", code)
+    write_source(folder / "client_wrappers.c", code)
     write_source(folder / "client_entries.S", entries)

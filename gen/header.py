@@ -62,7 +62,7 @@ class Prototype:
 
 def preprocess(compiler: str, source: str, flags: Sequence[str]) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        for name in ("stdlib.h", "stdint.h", "stddef.h"):
+        for name in ("stdlib.h", "stdint.h", "stddef.h", "string.h"):
             content = STANDARD_TYPES if name == "stddef.h" else "#include <stddef.h>\n"
             Path(folder, name).write_text(content)
         erased = ["-D__attribute__(x)=", "-D_Alignas(x)="]

@@ -67,7 +67,7 @@ def client_takes(call: Call) -> list[str]:
             owner = f"(uintptr_t){crossing.arguments}"
             lines += [
                 f"if (!outcome && {name})",
-                f"    *{name} = take_kept(&call, {owner}, {slot});",
+                f"    *{name} = take_returned(&call, {owner}, {slot});",
             ]
         elif kind == "codec2":
             lines.append(f"got_{crossing.codec}({with_arguments(crossing, '&call', name)});")

@@ -54,7 +54,7 @@ def entry_body(call: Call, api: Api) -> list[str]:
         if other not in api.calls:
             raise call.error(f"there is no `{other}`")
         return [f"return {other}({arguments});"]
-    prefix = "client" if "client" in call.options else "remote"
+    prefix = "client" if "client" in call.options else "rpc"
     return [f"return {prefix}_{call.name}({arguments});"]
 
 
@@ -64,7 +64,7 @@ def write_client(api: Api, output: Path) -> None:
         output / "client_calls.h",
         [
             *includes(DECLARATIONS),
-            *(declaration(call, "remote") for call in api.numbered),
+            *(declaration(call, "rpc") for call in api.numbered),
             *(declaration(call, "client") for call in by_hand),
         ],
     )

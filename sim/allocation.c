@@ -143,7 +143,7 @@ CUresult allocation_free(struct allocation *allocation)
     TRY(capture_forbid_unsafe_call());
     uint64_t id = allocation->object.id;
     CUcontext context = allocation->context;
-    queue_await_context(allocation_is_on_host(allocation) ? NULL : context);
+    queue_await_context(context);
     TRY(context->fault);
     REQUIRE(allocation->object.id == id, INVALID_VALUE); // another thread was first
     object_drop(allocation);

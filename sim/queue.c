@@ -147,7 +147,7 @@ void queue_await_context(CUcontext context)
 {
     uint64_t ticket = last_ticket;
     for (CUstream stream = known_streams; stream; stream = stream->next_known)
-        while ((!context || stream->context == context) && has_work_up_to(stream, ticket))
+        while (stream->context == context && has_work_up_to(stream, ticket))
             pthread_cond_wait(&work_finished, &sim_lock);
 }
 

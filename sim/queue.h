@@ -39,7 +39,7 @@ bool queue_has_reached(struct position position);
 
 bool queue_is_empty(void); // all of them
 
-// These release the lock while they wait. A null context stands for all of them.
+// These release the lock while they wait.
 void queue_await(struct position position);
 void queue_await_context(CUcontext context);
 

@@ -1,14 +1,34 @@
 #include "base/maps.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+// The kernel's struct procmap_query, since Linux 6.11.
+struct map_query {
+    uint64_t size, wanted, address, start, end, flags, page_size, offset, inode;
+    uint32_t device[2], name_size, build_id_size;
+    char *name, *build_id;
+};
+
+#define MAP_QUERY _IOWR('f', 17, struct map_query)
+
+enum map_query_flag {
+    IS_READABLE = 1,
+    IS_WRITABLE = 2,
+    IS_EXECUTABLE = 4,
+    IS_SHARED = 8,
+    COVERING_OR_NEXT = 16
+};
 
 static void parse_mapping(char *line, struct mapping *mapping)
 {
@@ -18,6 +38,7 @@ static void parse_mapping(char *line, struct mapping *mapping)
     mapping->end = strtoull(at + 1, &at, 16);
     mapping->readable = at[1] == 'r';
     mapping->writable = at[2] == 'w';
+    mapping->executable = at[3] == 'x';
     mapping->shared = at[4] == 's';
     mapping->offset = strtoull(at + 5, &at, 16);
     at += 1 + strcspn(at + 1, " "); // the device
@@ -25,17 +46,36 @@ static void parse_mapping(char *line, struct mapping *mapping)
     mapping->path = at + strspn(at, " ");
 }
 
-bool maps_walk(bool (*visit)(const struct mapping *mapping, void *argument), void *argument)
+// It need not pass over the mappings below. False if the text must be read from `*from` on.
+static bool query_each(int file, uint64_t *from, maps_visitor *visit, void *argument)
+{
+    for (char name[PATH_MAX];;) {
+        struct map_query got = {sizeof got, COVERING_OR_NEXT, *from, .name_size = sizeof name,
+                                .name = name};
+        if (ioctl(file, MAP_QUERY, &got) != 0)
+            return errno == ENOENT;
+        *from = got.end;
+        if (!visit(&(struct mapping){got.start, got.end, got.offset, got.inode,
+                                     got.flags & IS_READABLE, got.flags & IS_WRITABLE,
+                                     got.flags & IS_EXECUTABLE, got.flags & IS_SHARED,
+                                     got.name_size ? name : ""},
+                   argument))
+            return true;
+    }
+}
+
+bool maps_walk_from(uint64_t from, maps_visitor *visit, void *argument)
 {
     FILE *file = fopen("/proc/self/maps", "re");
     if (!file)
         return false;
     char *line = NULL;
     size_t capacity = 0;
-    for (bool more = true; more && getline(&line, &capacity, file) > 0;) {
+    for (bool more = !query_each(fileno(file), &from, visit, argument);
+         more && getline(&line, &capacity, file) > 0;) {
         struct mapping mapping;
         parse_mapping(line, &mapping);
-        more = visit(&mapping, argument);
+        more = mapping.end <= from || visit(&mapping, argument);
     }
     free(line);
     fclose(file);

@@ -12,12 +12,21 @@ struct mapping {
     ino_t inode;
     bool readable;
     bool writable;
+    bool executable;
     bool shared;
     const char *path; // empty if anonymous; valid during the visit only
 };
 
-// Visits the mappings in address order until `visit` returns false. False if /proc is missing.
-bool maps_walk(bool (*visit)(const struct mapping *mapping, void *argument), void *argument);
+typedef bool maps_visitor(const struct mapping *mapping, void *argument);
+
+// Visits the mappings that end above `from`, in address order, until `visit` returns false. False
+// if /proc is missing.
+bool maps_walk_from(uint64_t from, maps_visitor *visit, void *argument);
+
+static inline bool maps_walk(maps_visitor *visit, void *argument)
+{
+    return maps_walk_from(0, visit, argument);
+}
 
 // Opens the file behind a mapping, or returns -1 if it cannot be reached or was replaced.
 int mapping_open(const struct mapping *mapping, int flags);

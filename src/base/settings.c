@@ -34,7 +34,7 @@ const struct setting_description settings[SETTING_COUNT] = {
     [SETTING_SPIN] = {"CULVERT_SPIN", "0|1",
                       "poll before sleeping (default 1 with three cores or more)"},
     [SETTING_MIRROR] = {"CULVERT_MIRROR", "auto|strict",
-                        "strict: assume that kernels use all registered memory (default auto)"},
+                        "strict: a remote GPU may use all host memory (default auto)"},
     [SETTING_STATS] = {"CULVERT_STATS", "0|1", "print call statistics at exit (default 0)"},
     [SETTING_TRACE] = {"CULVERT_TRACE", "FILE", "append a timeline of calls to FILE"},
 };

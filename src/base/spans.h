@@ -25,6 +25,12 @@ static inline struct span span_between(uint64_t start, uint64_t end)
     return (struct span){start, end - start};
 }
 
+// What is left of the span after `part`.
+static inline struct span span_after(struct span span, struct span part)
+{
+    return span_between(span_end(part), span_end(span));
+}
+
 // Empty if they do not overlap.
 static inline struct span span_intersection(struct span a, struct span b)
 {

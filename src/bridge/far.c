@@ -127,13 +127,11 @@ static bool receive_for_cuda(const struct parcel *parcel, size_t size)
         client_is_exiting = true;
         link_expect_end(session_link);
         return true;
-    case PARCEL_MAP:
-        hand_over(parcel->token, far_memory_map(parcel));
-        return true;
     case PARCEL_IMAGE_OFFER:
     case PARCEL_IMAGE:
         return images_receive(parcel, size);
-    case PARCEL_PLACE:
+    case PARCEL_MAP:
+    case PARCEL_FLAG:
     case PARCEL_UNMAP:
     case PARCEL_EXPOSE:
     case PARCEL_WATCH:
@@ -203,6 +201,7 @@ int bridge_far(struct link *link, const struct far_options *own_options)
     side = (struct side){-1, receive, send_news, read_socket};
     options = own_options;
     images_start(hand_over);
+    far_memory_start(tell_worker);
     if (options->cache_folder)
         image_cache_open(options->cache_folder, options->cache_bytes);
     const char *failure = session_run(link, &side);

@@ -6,7 +6,7 @@
 #include "bridge/image_cache.h"
 #include "bridge/images.h"
 #include "bridge/session.h"
-#include "bridge/transfers.h"
+#include "bridge/bulk.h"
 #include "wire/shared_file.h"
 
 #define ARRIVING_LIMIT 4096

@@ -5,30 +5,40 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "bridge/bulk.h"
 #include "bridge/session.h"
 #include "bridge/transfers.h"
+#include "wire/call_traits.h"
+#include "wire/channel.h"
 #include "wire/copy_pool.h"
+#include "wire/cuda_api.h"
 #include "wire/layout.h"
 #include "wire/shared_file.h"
 
 #define POPULATED_AT_ONCE (64 * MIB)
-#define DUTY_LIMIT (1 << 20) // sixteen contexts with every fence in use
+#define PENDING_FENCE_LIMIT (1 << 20) // sixteen contexts with every fence in use
 
 // What is to be done about a fence.
-struct duty {
-    struct duty *next;
+struct pending_fence {
+    struct pending_fence *next;
     uint64_t fence;
     _Atomic uint32_t *word;
     uint32_t value;
-    bool was_hidden;
+    bool was_copy_only;
     struct span download;
     uint64_t last_bulk; // that must land before a release
 };
 
 // The newest first.
-static struct duty *watches;
-static struct duty *releases;
-static size_t duty_count;
+static struct pending_fence *watches;
+static struct pending_fence *releases;
+static size_t pending_count;
+static void (*tell_worker)(enum control_kind kind, uint64_t number, int file);
+
+void far_memory_start(void (*tell)(enum control_kind kind, uint64_t number, int file))
+{
+    tell_worker = tell;
+}
 
 static bool has_room_for(uint64_t size)
 {
@@ -37,34 +47,34 @@ static bool has_room_for(uint64_t size)
            region_bytes + size <= (uint64_t)machine.totalram * machine.mem_unit / 4 * 3;
 }
 
-int far_memory_map(const struct parcel *parcel)
+// Returns the file for the worker, or -1 if there is no memory for it.
+static int map(struct span pages)
 {
-    struct span pages = parcel->span;
     if (!has_room_for(pages.size)) {
         log_once(LOG_WARN, "a client's host memory would fill over 3/4 of this machine's; refused");
         return -1;
     }
-    int file = shared_file_create("culvert-host", span_end(pages));
-    uint8_t *bytes = file < 0 ? NULL : region_map(parcel->token, file, pages);
-    if (!bytes && file >= 0)
+    int file = shared_file_create("culvert-host", pages.size);
+    const struct region *region = file < 0 ? NULL : region_add(pages, file, 0);
+    if (!region && file >= 0)
         close(file);
     // Huge pages are several times quicker to pin and to fill.
-    for (size_t at = 0; bytes && !pages.start && at < pages.size; at += POPULATED_AT_ONCE) {
-        pool_populate(bytes + at, smaller(POPULATED_AT_ONCE, pages.size - at));
+    for (size_t at = 0; region && at < pages.size; at += POPULATED_AT_ONCE) {
+        pool_populate(region->bytes + at, smaller(POPULATED_AT_ONCE, pages.size - at));
         session_breathe();
     }
-    return bytes ? file : -1;
+    return region ? file : -1;
 }
 
-static void drop(struct duty **link)
+static void drop(struct pending_fence **link)
 {
-    struct duty *duty = *link;
-    *link = duty->next;
-    duty_count--;
-    free(duty);
+    struct pending_fence *pending = *link;
+    *link = pending->next;
+    pending_count--;
+    free(pending);
 }
 
-static void drop_those_in(struct duty **link, struct span pages)
+static void drop_those_in(struct pending_fence **link, struct span pages)
 {
     while (*link) {
         if ((*link)->fence - pages.start < pages.size)
@@ -74,50 +84,97 @@ static void drop_those_in(struct duty **link, struct span pages)
     }
 }
 
-static bool has_hidden_part(struct span span)
+static bool has_copy_only_part(struct span span)
 {
     struct span part;
-    for (const struct region *at; (at = region_first(&regions, span, &part));
-         span = span_after(span, part))
-        if (!at->twin)
+    for (const struct region *at; (at = region_next(&regions, &span, &part));)
+        if (!at->baseline)
             return true;
     return false;
 }
 
-static void add_duty(struct duty **list, const struct parcel *parcel)
+static void add_pending(struct pending_fence **list, const struct parcel *parcel)
 {
     _Atomic uint32_t *word = region_fence(parcel->token);
-    struct duty *duty = word && session_expect(duty_count < DUTY_LIMIT, "too many fences")
-                            ? malloc(sizeof *duty)
+    struct pending_fence *pending = word && session_expect(pending_count < PENDING_FENCE_LIMIT, "too many fences")
+                            ? malloc(sizeof *pending)
                             : NULL;
-    if (word && !duty)
+    if (word && !pending)
         session_fail("the server's gateway ran out of memory");
-    if (!duty)
+    if (!pending)
         return;
-    *duty = (struct duty){
-        *list,        parcel->token,       word, parcel->number, has_hidden_part(parcel->span),
+    *pending = (struct pending_fence){
+        *list,        parcel->token,       word, parcel->number, has_copy_only_part(parcel->span),
         parcel->span, bulk_last_expected()};
-    *list = duty;
-    duty_count++;
+    *list = pending;
+    pending_count++;
 }
 
-static bool expose(const struct parcel *parcel)
+static bool never_waits(void)
 {
-    struct region *region = (struct region *)range_index_find(&regions, parcel->token);
-    if (!session_expect(region && !region->twin, "an exposure"))
+    return true;
+}
+
+// Makes the call on a channel of the gateway's own. False until the worker has answered.
+static bool worker_has_exposed(struct exposure exposure)
+{
+    static const struct patience patience = {.peer_gone = never_waits};
+    static struct channel_end channel;
+    static bool has_asked;
+    if (!channel.memory) {
+        int file = shared_file_create("culvert-channel", sizeof *channel.memory);
+        if (!channel_open(&channel, file, CHANNEL_ASKS, &patience))
+            session_fail("the server's gateway cannot make shared memory");
+        tell_worker(CONTROL_CHANNEL, GATEWAY_CHANNEL, file);
+    }
+    struct message message;
+    message_init(&message);
+    if (channel.memory && !has_asked) {
+        struct request_header header = {.call = CALL_cvExposeHost,
+                                        .capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+        put_value(&message, &header, sizeof header);
+        put_value(&message, &exposure, sizeof exposure);
+        has_asked = channel_send(&channel, &message);
+    } else if (channel.memory && ring_has_bytes(&channel.in)) {
+        if (!channel_receive(&channel, &message, sizeof(struct reply_header)))
+            session_fail("its worker's answer was malformed");
+        has_asked = false;
+    }
+    message_release(&message);
+    session_look_again_soon();
+    return !has_asked;
+}
+
+// Later parcels wait, so no kernel can get the address before the worker has it.
+static bool expose(const struct parcel *parcel, size_t payload_size)
+{
+    const struct exposure *exposure = (const void *)parcel->payload;
+    struct region *region = region_find(parcel->token);
+    if (!session_expect(region && payload_size == sizeof *exposure, "an exposure"))
         return true;
     if (bulk_must_wait(region->bytes, region->span.size))
         return false;
     region->copied = parcel->span;
     region_expose(region);
-    return true;
+    return !exposure->alias || worker_has_exposed(*exposure);
+}
+
+// Whatever is this small may be a flag.
+static void note_if_flag(struct span bytes, enum rank rank)
+{
+    if (bytes.size <= CHANGE_BYTES && span_is_sound(bytes) && region_find(bytes.start) &&
+        bytes.start < USER_ADDRESS_LIMIT)
+        publisher_note_flags(&publisher, bytes, rank);
 }
 
 bool far_memory_receive(const struct parcel *parcel, size_t payload_size)
 {
     switch (parcel->kind) {
-    case PARCEL_PLACE:
-        region_place(parcel->token, parcel->span.start);
+    case PARCEL_MAP:
+        tell_worker(CONTROL_FILE, parcel->token, map(parcel->span));
+        return true;
+    case PARCEL_FLAG:
+        note_if_flag(parcel->span, RANK_STREAM_FLAG);
         return true;
     case PARCEL_UNMAP:
         drop_those_in(&watches, parcel->span);
@@ -125,24 +182,25 @@ bool far_memory_receive(const struct parcel *parcel, size_t payload_size)
         regions_remove(parcel->span);
         return true;
     case PARCEL_EXPOSE:
-        return expose(parcel);
+        return expose(parcel, payload_size);
     case PARCEL_WATCH:
-        add_duty(&watches, parcel);
+        note_if_flag(parcel->span, RANK_SMALL_DOWNLOAD);
+        add_pending(&watches, parcel);
         return true;
     case PARCEL_RELEASE:
-        add_duty(&releases, parcel);
+        add_pending(&releases, parcel);
         return true;
     default:
         return transfers_receive(parcel, payload_size, false);
     }
 }
 
-static bool has_fired(const struct duty *watch)
+static bool has_fired(const struct pending_fence *watch)
 {
     return (int32_t)(*watch->word - watch->value) >= 0;
 }
 
-static bool try_release(const struct duty *release)
+static bool try_release(const struct pending_fence *release)
 {
     bool landed = bulk_has_landed(release->last_bulk);
     if (landed)
@@ -152,10 +210,10 @@ static bool try_release(const struct duty *release)
 
 // Returns them oldest first. They are tested newest first, so whatever came before one that is due
 // in its stream is found due too.
-static struct duty *take_due(struct duty **link, bool (*is_due)(const struct duty *))
+static struct pending_fence *take_due(struct pending_fence **link, bool (*is_due)(const struct pending_fence *))
 {
-    struct duty *due = NULL;
-    for (struct duty *at; (at = *link);) {
+    struct pending_fence *due = NULL;
+    for (struct pending_fence *at; (at = *link);) {
         if (!is_due(at)) {
             link = &at->next;
             continue;
@@ -167,27 +225,36 @@ static struct duty *take_due(struct duty **link, bool (*is_due)(const struct dut
     return due;
 }
 
-static void announce(struct duty *done)
+static void announce(struct pending_fence *done)
 {
     for (; done; drop(&done))
         session_send((struct parcel){PARCEL_FENCE, done->value, done->fence}, NULL, 0);
 }
 
+// If it has been exposed since, the near side has left these bytes out of its baseline.
+static void send_download(struct span bytes)
+{
+    if (bytes.size > CHANGE_BYTES)
+        transfers_send_plain(bytes, true);
+    transfers_publish_whole(bytes.size > CHANGE_BYTES ? &coherent_regions : &regions, bytes);
+}
+
+// A flag that a pass finds may follow a download, and a download may follow any change.
 bool far_memory_send(bool reports_work)
 {
-    struct duty *released = take_due(&releases, try_release);
+    struct pending_fence *released = take_due(&releases, try_release);
     announce(released);
     bool changed = !reports_work && transfers_poll();
-    struct duty *fired = take_due(&watches, has_fired);
-    for (const struct duty *at = fired; at; at = at->next) {
-        // If it has been exposed since, the near side has left these bytes out of its twin.
-        if (at->was_hidden) {
-            transfers_send_hidden(at->download, true);
-            transfers_send_exposed(at->download);
-        }
-    }
-    if (reports_work || changed || fired)
-        transfers_send_changes();
+    struct pending_fence *fired = NULL;
+    struct pending_fence **end = &fired;
+    do {
+        for (*end = take_due(&watches, has_fired); *end; end = &(*end)->next)
+            if ((*end)->was_copy_only)
+                send_download((*end)->download);
+        if (reports_work || changed || fired)
+            transfers_search();
+    } while (publisher_wants_pass(&publisher));
+    publisher_flush(&publisher);
     bool any = released || changed || fired;
     announce(fired);
     if (watches)

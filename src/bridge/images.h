@@ -1,12 +1,12 @@
 // Module images cross by their hash, and their bytes only if the server lacks them.
 #pragma once
 #include "bridge/parcel.h"
-#include "wire/notes.h"
+#include "wire/memory_commands.h"
 
 #define IMAGE_BYTES_LIMIT (2 * GIB)
 
 // The near side. `file` stays the caller's. The bytes are counted in the page.
-void images_offer(const struct note *note, int file, struct remote_page *page);
+void images_offer(const struct memory_command *command, int file, struct remote_page *page);
 void images_receive_answer(const struct parcel *parcel);
 bool images_send_wanted(struct remote_page *page);
 

@@ -13,7 +13,6 @@
 #include "bridge/near_memory.h"
 #include "bridge/sentries.h"
 #include "bridge/session.h"
-#include "bridge/transfers.h"
 #include "wire/heartbeat.h"
 #include "wire/shared_file.h"
 #include "wire/socket.h"
@@ -27,9 +26,9 @@ static bool hello_was_sent;
 static bool was_welcomed;
 static bool client_is_exiting;
 static struct remote_page *page;
-static struct ring notes;
-static uint64_t notes_seen;
-static struct handle_map files; // by token, until their notes come
+static struct ring commands;
+static uint64_t commands_seen;
+static struct handle_map files; // by token, until their commands come
 
 static void read_socket(void)
 {
@@ -52,7 +51,7 @@ static void read_socket(void)
     }
 }
 
-// The client sent it before the note.
+// The client sent it before the command.
 static int take_file(uint64_t token)
 {
     void *stored;
@@ -61,23 +60,24 @@ static int take_file(uint64_t token)
     return stored ? (int)((intptr_t)stored - DESCRIPTOR_BIAS) : -1;
 }
 
-static bool obey_notes(void)
+static bool obey_commands(void)
 {
     if (!page)
         return false;
-    uint64_t before = notes.position;
-    notes_seen = beacon_read(&page->note_counters.written);
-    for (struct note note; notes.position + sizeof note <= notes_seen && !session_is_over();) {
-        ring_read(&notes, &note, sizeof note);
-        int file = note.kind == NOTE_MAP || note.kind == NOTE_IMAGE ? take_file(note.token) : -1;
-        if (note.kind == NOTE_IMAGE)
-            images_offer(&note, file, page);
+    uint64_t before = commands.position;
+    commands_seen = beacon_read(&page->command_counters.written);
+    for (struct memory_command command; commands.position + sizeof command <= commands_seen && !session_is_over();) {
+        ring_read(&commands, &command, sizeof command);
+        int file = command.kind == COMMAND_MAP || command.kind == COMMAND_IMAGE ? take_file(command.token) : -1;
+        if (command.kind == COMMAND_IMAGE)
+            images_offer(&command, file, page);
         else
-            near_memory_note(&note, file);
+            near_memory_obey(&command, file);
         if (file >= 0)
             close(file);
     }
-    return notes.position != before;
+    page->commands_obeyed = commands.position;
+    return commands.position != before;
 }
 
 static void announce_exit(void)
@@ -87,7 +87,7 @@ static void announce_exit(void)
     page->exit_is_announced = true;
 }
 
-// The look at the channels comes first, so that the requests it finds have all their notes ahead.
+// The look at the channels comes first, so that the requests it finds have all their commands ahead.
 static bool send_news(void)
 {
     if (!hello_was_sent) {
@@ -98,7 +98,7 @@ static bool send_news(void)
         announce_exit();
     bool starts_work = channels_look();
     near_memory_catch_up();
-    bool any = obey_notes();
+    bool any = obey_commands();
     any |= near_memory_send(starts_work);
     any |= images_send_wanted(page);
     any |= channels_send();
@@ -107,13 +107,14 @@ static bool send_news(void)
 
 static bool start_page(int file, const void *status, size_t size)
 {
-    static const struct patience unused; // only notes that are there are read
+    static const struct patience unused; // only commands that are there are read
     if (size != sizeof page->status || !(page = shared_file_map(file, 0, sizeof *page)))
         return false;
     memcpy(&page->status, status, size);
     heartbeat_start(&page->status);
-    notes = (struct ring){&page->note_counters, page->notes, sizeof page->notes, 0, 0, &unused};
-    return sentry_add(&page->note_counters.written, &notes_seen);
+    near_memory_start(page);
+    commands = (struct ring){&page->command_counters, page->commands, sizeof page->commands, 0, 0, &unused};
+    return sentry_add(&page->command_counters.written, &commands_seen);
 }
 
 static void welcome_client(const struct parcel *parcel, size_t size)

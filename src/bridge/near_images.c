@@ -4,7 +4,7 @@
 #include "bridge/image_cache.h"
 #include "bridge/images.h"
 #include "bridge/session.h"
-#include "bridge/transfers.h"
+#include "bridge/bulk.h"
 
 struct offer {
     struct offer *next;
@@ -18,27 +18,27 @@ struct offer {
 
 static struct offer *offers;
 
-void images_offer(const struct note *note, int file, struct remote_page *page)
+void images_offer(const struct memory_command *command, int file, struct remote_page *page)
 {
-    struct span pages = pages_of(note->span.start, note->span.size);
+    struct span pages = pages_of(command->span.start, command->span.size);
     struct offer *offer = malloc(sizeof *offer);
     uint8_t *mapped = offer ? mmap(NULL, pages.size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file,
                                    (off_t)pages.start)
                             : MAP_FAILED;
     if (mapped == MAP_FAILED) {
-        session_fail("the gateway cannot map a module of %zu bytes: %m", (size_t)note->span.size);
+        session_fail("the gateway cannot map a module of %zu bytes: %m", (size_t)command->span.size);
         free(offer);
         return;
     }
     *offer = (struct offer){.next = offers,
-                            .token = note->token,
+                            .token = command->token,
                             .pages = {(uintptr_t)mapped, pages.size},
-                            .image = mapped + (note->span.start - pages.start),
-                            .size = note->span.size};
+                            .image = mapped + (command->span.start - pages.start),
+                            .size = command->span.size};
     offers = offer;
     struct image_hash hash = image_hash_of(offer->image, offer->size);
     page->image_bytes_offered += offer->size;
-    session_send((struct parcel){PARCEL_IMAGE_OFFER, 0, note->token, {0, offer->size}}, &hash,
+    session_send((struct parcel){PARCEL_IMAGE_OFFER, 0, command->token, {0, offer->size}}, &hash,
                  sizeof hash);
 }
 

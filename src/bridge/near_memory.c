@@ -3,17 +3,19 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "bridge/bulk.h"
+#include "bridge/early_uploads.h"
 #include "bridge/session.h"
 #include "bridge/transfers.h"
+#include "coherence/scan.h"
 #include "wire/copy_pool.h"
 
-#define PREFETCH_BYTES (2 * KIB)
 #define HELD_FENCE_LIMIT 64
 
 // A download that has not arrived, or an upload whose turn has not come.
 struct pending {
     struct pending *next;
-    struct note note;
+    struct memory_command command;
 };
 
 struct queue {
@@ -33,98 +35,78 @@ static size_t fences_received, fences_passed;
 static struct queue downloads = {NULL, &downloads.oldest};
 static struct queue late_uploads = {NULL, &late_uploads.oldest};
 static struct queue due_uploads = {NULL, &due_uploads.oldest};
-static struct span hidden_hull; // covers every region that could yet be exposed
+static struct remote_page *page;
+static struct span copy_only_hull; // covers every region that a pointer would expose
 static bool hull_is_stale;
 static atomic_bool hull_was_named;
 static bool exposures_are_due;
+static bool recheck_is_due;
 
-static void enqueue(struct queue *queue, struct note note)
+static void enqueue(struct queue *queue, struct memory_command command)
 {
     struct pending *pending = malloc(sizeof *pending);
     if (!pending) {
         session_fail("the gateway ran out of memory");
         return;
     }
-    *pending = (struct pending){.note = note};
+    *pending = (struct pending){.command = command};
     *queue->end = pending;
     queue->end = &pending->next;
 }
 
-static struct note dequeue(struct queue *queue, struct pending **link)
+static struct memory_command dequeue(struct queue *queue, struct pending **link)
 {
     struct pending *pending = *link;
-    struct note note = pending->note;
+    struct memory_command command = pending->command;
     if (!(*link = pending->next))
         queue->end = link;
     free(pending);
-    return note;
-}
-
-static bool may_be_exposed(const struct region *region)
-{
-    return region && !region->twin && !region->sealed && !region->to_expose;
+    return command;
 }
 
 static void ask_to_expose(struct region *region)
 {
-    if (may_be_exposed(region))
-        region->to_expose = exposures_are_due = hull_is_stale = true;
+    if (region->alias || !region->baseline)
+        region->to_expose = exposures_are_due = true;
 }
 
-static struct span hull_of_hidden(void)
+static void refresh_hull(void)
 {
     struct span part;
     struct span rest = ALL_ADDRESSES;
-    if (hull_is_stale)
-        hidden_hull = (struct span){0};
-    for (const struct region *at; hull_is_stale && (at = region_first(&regions, rest, &part));
-         rest = span_after(rest, part))
-        if (may_be_exposed(at))
-            hidden_hull = span_union(hidden_hull, part);
+    copy_only_hull = (struct span){0};
+    for (const struct region *at; (at = region_next(&regions, &rest, &part));)
+        if (at->alias)
+            copy_only_hull = span_union(copy_only_hull, at->used);
     hull_is_stale = false;
-    return hidden_hull;
-}
-
-// Words are counted from the start of the bytes, which is where an aligned pointer would be.
-static uint64_t word_at(const char *bytes)
-{
-    uint64_t word;
-    memcpy(&word, bytes, sizeof word);
-    return word;
 }
 
 static void look_for_hull(char *unused, const char *bytes, size_t size)
 {
     (void)unused;
-    const struct span hull = hidden_hull;
-    bool found = false;
-    size_t at = 0;
-    for (; at + CACHE_LINE <= size; at += CACHE_LINE) {
-        __builtin_prefetch(bytes + at + PREFETCH_BYTES);
-#pragma GCC unroll 8
-        for (size_t i = 0; i < CACHE_LINE; i += sizeof(uint64_t))
-            found |= span_holds(hull, word_at(bytes + at + i));
-    }
-    for (; at + sizeof(uint64_t) <= size; at += sizeof(uint64_t))
-        found |= span_holds(hull, word_at(bytes + at));
-    if (found)
+    uint64_t address;
+    if (scan_for_address(bytes, size, 0, copy_only_hull, &address) < size)
         hull_was_named = true;
 }
 
-// Hardly any bytes hold such an address, so they are sifted first, by several threads.
+// The bytes are sifted first, by several threads.
 static void expose_what_is_named(const void *bytes, size_t size)
 {
-    const struct span hull = hull_of_hidden();
+    if (hull_is_stale)
+        refresh_hull();
     hull_was_named = false;
-    if (hull.size)
+    if (copy_only_hull.size)
         pool_read(look_for_hull, bytes, size);
-    for (size_t at = 0; hull_was_named && at + sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
-        uint64_t word = word_at((const char *)bytes + at);
-        struct region *named =
-            span_holds(hull, word) ? (struct region *)range_index_find(&regions, word) : NULL;
-        if (may_be_exposed(named))
+    uint64_t address;
+    for (size_t at = 0;
+         hull_was_named && (at = scan_for_address(bytes, size, at, copy_only_hull, &address)) < size;
+         at += sizeof address) {
+        struct region *named = region_find(address);
+        if (named && named->alias && !named->to_expose && span_holds(named->used, address)) {
             log_debug("byte %zu of %zu that are sent points into host memory", at, size);
-        ask_to_expose(named);
+            page->has_coherent_memory = true;
+            ask_to_expose(named);
+        }
     }
 }
 
@@ -136,10 +118,10 @@ static bool next_current_part(struct span *rest, struct span *part)
         uint64_t end = span_end(*rest);
         uint64_t skip_to = rest->start;
         for (const struct pending *at = downloads.oldest; at; at = at->next) {
-            if (at->note.span.start <= rest->start)
-                skip_to = larger(skip_to, span_end(at->note.span));
+            if (at->command.span.start <= rest->start)
+                skip_to = larger(skip_to, span_end(at->command.span));
             else
-                end = smaller(end, at->note.span.start);
+                end = smaller(end, at->command.span.start);
         }
         bool is_current = skip_to == rest->start;
         *part = (struct span){rest->start,
@@ -153,120 +135,142 @@ static bool next_current_part(struct span *rest, struct span *part)
 
 static void expose(struct region *region)
 {
-    struct span rest = span_intersection(region->copied, region->span);
+    struct exposure exposure = {region->alias, region->used.start};
+    struct span rest =
+        region->baseline ? (struct span){0} : span_intersection(region->copied, region->span);
+    log_debug("%zu bytes of host memory are exposed", (size_t)region->used.size);
     region->to_expose = false;
-    log_debug("%zu bytes of host memory are exposed", (size_t)region->span.size);
+    region->alias = 0;
+    hull_is_stale = true;
     bulk_await_all();
     region_expose(region);
-    session_send((struct parcel){PARCEL_EXPOSE, 0, region->span.start, rest}, NULL, 0);
+    session_send((struct parcel){PARCEL_EXPOSE, 0, region->span.start, rest}, &exposure,
+                 sizeof exposure);
     for (struct span part; next_current_part(&rest, &part);)
-        transfers_send_exposed(part);
+        transfers_publish_whole(&coherent_regions, part);
 }
 
-// Exposing one region may show the address of another.
-static bool expose_all_that_are_due(void)
+// A flag may release a kernel that follows a new pointer, or an upload that was sent early; so both
+// are seen to before the flags go. Exposing one region may show the address of another.
+static bool publish(void)
 {
     bool any = exposures_are_due;
-    while (exposures_are_due && !session_is_over()) {
-        exposures_are_due = false;
+    for (bool again = true; again && !session_is_over();) {
         struct span part;
-        struct span rest = ALL_ADDRESSES;
-        for (struct region *at; (at = region_first(&regions, rest, &part));
-             rest = span_after(rest, part))
+        struct span rest = exposures_are_due ? ALL_ADDRESSES : (struct span){0};
+        exposures_are_due = false;
+        for (struct region *at; (at = region_next(&regions, &rest, &part));)
             if (at->to_expose)
                 expose(at);
-        transfers_send_changes();
+        any |= transfers_search();
+        again = publisher_wants_pass(&publisher) || exposures_are_due;
+        if (!again && (any || recheck_is_due))
+            early_uploads_recheck();
+        again |= exposures_are_due;
     }
+    recheck_is_due = false;
+    publisher_flush(&publisher);
     return any;
 }
 
-static void mark(const struct note *note)
+static void mark(const struct memory_command *command)
 {
     struct span part;
-    struct span rest = note->span;
-    for (struct region *at; (at = region_first(&regions, rest, &part));
-         rest = span_after(rest, part)) {
-        if (note->kind == NOTE_EXPOSE)
-            ask_to_expose(at);
-        else if (note->kind == NOTE_SEAL)
-            at->sealed = hull_is_stale = true;
-        else
+    struct span rest = command->span;
+    for (struct region *at; (at = region_next(&regions, &rest, &part));) {
+        bool sets_alias = command->kind == COMMAND_COPY_ONLY;
+        if (!sets_alias && command->kind != COMMAND_EXPOSE) {
             at->copied = span_union(at->copied, part);
+            continue;
+        }
+        at->used = at->alias || at->baseline || at->to_expose ? span_union(at->used, part) : part;
+        at->alias = sets_alias ? command->token : at->alias;
+        hull_is_stale = true;
+        if (!sets_alias || (at->alias && at->baseline))
+            ask_to_expose(at);
     }
 }
 
-static void release(const struct note *note)
+static void release(const struct memory_command *command)
 {
-    expose_all_that_are_due();
-    if (note->token)
-        session_send((struct parcel){PARCEL_RELEASE, note->value, note->token}, NULL, 0);
+    if (exposures_are_due)
+        publish();
+    if (command->token)
+        session_send((struct parcel){PARCEL_RELEASE, command->value, command->token}, NULL, 0);
 }
 
-static void upload_now(const struct note *note)
+static void upload_now(const struct memory_command *command)
 {
-    struct span rest = note->span;
+    struct span rest = command->span;
     for (struct span part; next_current_part(&rest, &part);)
-        transfers_send_hidden(part, note->token);
-    release(note);
+        transfers_send_plain(part, command->token);
+    release(command);
 }
 
 static void forget_those_in(struct queue *queue, struct span pages)
 {
     for (struct pending **link = &queue->oldest; *link;) {
-        const struct note *note = &(*link)->note;
-        if (note->token - pages.start < pages.size ||
-            (queue == &downloads && note->span.start - pages.start < pages.size))
+        const struct memory_command *command = &(*link)->command;
+        if (span_holds(pages, command->token) ||
+            (queue == &downloads && span_holds(pages, command->span.start)))
             dequeue(queue, link);
         else
             link = &(*link)->next;
     }
 }
 
-static void map(const struct note *note, int file)
+void near_memory_start(struct remote_page *clients_page)
 {
+    page = clients_page;
     transfers_inspect = expose_what_is_named;
-    if (region_map(note->token, file, note->span))
-        session_send((struct parcel){PARCEL_MAP, 0, note->token, note->span}, NULL, 0);
-    else
-        session_fail("the gateway cannot map %zu MiB of host memory: %m",
-                     (size_t)note->span.size / MIB);
 }
 
-void near_memory_note(const struct note *note, int file)
+void near_memory_obey(const struct memory_command *command, int file)
 {
-    struct parcel parcel = {.number = note->value, .token = note->token, .span = note->span};
-    if (note->kind >= NOTE_EXPOSE)
-        mark(note);
-    switch (note->kind) {
-    case NOTE_MAP:
-        map(note, file);
-        return;
-    case NOTE_PLACE:
-        region_place(note->token, note->span.start);
-        hull_is_stale = true;
-        parcel.kind = PARCEL_PLACE;
+    struct parcel parcel = {0, command->value, command->token, command->span};
+    if (command->kind >= COMMAND_COPY_ONLY && command->kind != COMMAND_FLAG)
+        mark(command);
+    switch (command->kind) {
+    case COMMAND_MAP:
+        if (!region_add(command->span, file, (uint64_t)command->value * PAGE_BYTES))
+            session_fail("the gateway cannot map %zu MiB of host memory: %m",
+                         (size_t)command->span.size / MIB);
+        parcel.kind = PARCEL_MAP;
         break;
-    case NOTE_UNMAP:
-        regions_remove(note->span);
-        forget_those_in(&downloads, note->span);
-        forget_those_in(&late_uploads, note->span);
-        hull_is_stale = true;
+    case COMMAND_UNMAP:
+        regions_remove(command->span);
+        forget_those_in(&downloads, command->span);
+        forget_those_in(&late_uploads, command->span);
+        page->early_bytes_retired += early_uploads_retire(command->span);
         parcel.kind = PARCEL_UNMAP;
         break;
-    case NOTE_UPLOAD:
-        upload_now(note);
-        return;
-    case NOTE_LATE_UPLOAD:
-        enqueue(&late_uploads, *note);
-        parcel = (struct parcel){PARCEL_WATCH, note->value - 1, note->token};
+    case COMMAND_FLAG:
+        publisher_note_flags(&publisher, command->span, RANK_STREAM_FLAG);
+        parcel.kind = PARCEL_FLAG;
         break;
-    case NOTE_DOWNLOAD:
-        if (note->span.size)
-            enqueue(&downloads, *note);
+    case COMMAND_UPLOAD:
+        upload_now(command);
+        return;
+    case COMMAND_LATE_UPLOAD:
+        enqueue(&late_uploads, *command);
+        parcel = (struct parcel){PARCEL_WATCH, command->value - 1, command->token};
+        break;
+    case COMMAND_EARLY_UPLOAD:
+        early_upload_add(command);
+        parcel = (struct parcel){PARCEL_WATCH, command->value, command->token};
+        break;
+    case COMMAND_DOWNLOAD:
+        if (command->span.size)
+            enqueue(&downloads, *command);
         parcel.kind = PARCEL_WATCH;
         break;
+    case COMMAND_RECHECK:
+        recheck_is_due = true;
+        return;
     default:
-        expose_all_that_are_due();
+        page->has_coherent_memory |= command->kind == COMMAND_EXPOSE && command->value;
+        if (exposures_are_due)
+            publish();
         return;
     }
     session_send(parcel, NULL, 0);
@@ -277,21 +281,21 @@ bool near_memory_send(bool starts_work)
     bool any = due_uploads.oldest;
     // Earlier downloads have arrived by now, and later ones cannot start.
     while (due_uploads.oldest) {
-        struct note note = dequeue(&due_uploads, &due_uploads.oldest);
-        transfers_send_hidden(note.span, true);
-        transfers_send_changes();
-        release(&note);
+        struct memory_command command = dequeue(&due_uploads, &due_uploads.oldest);
+        transfers_send_plain(command.span, true);
+        publish();
+        release(&command);
     }
-    if (starts_work || transfers_poll())
-        any |= transfers_send_changes();
+    if (starts_work || recheck_is_due || transfers_poll())
+        any |= publish();
     unmap_what_is_due();
-    return expose_all_that_are_due() || any;
+    return any;
 }
 
 static struct pending **find_fence(struct queue *queue, uint64_t fence, uint32_t value)
 {
     struct pending **link = &queue->oldest;
-    while (*link && ((*link)->note.token != fence || (*link)->note.value != value))
+    while (*link && ((*link)->command.token != fence || (*link)->command.value != value))
         link = &(*link)->next;
     return link;
 }
@@ -303,6 +307,7 @@ static void pass_on(const struct held_fence *held)
         dequeue(&downloads, link);
     else if (*(link = find_fence(&late_uploads, held->fence, held->value + 1)))
         enqueue(&due_uploads, dequeue(&late_uploads, link));
+    page->early_bytes_retired += early_uploads_retire((struct span){held->fence, 1});
     _Atomic uint32_t *word = region_fence(held->fence);
     if (word)
         *word = held->value;
@@ -331,22 +336,38 @@ static bool receive_fence(const struct parcel *parcel)
 }
 
 // A program that polls for a small download may write there again before the fence has come.
-static void note_arrival(struct span span)
+static void note_arrival(struct span span, const struct change *change)
 {
-    struct pending **link = &downloads.oldest;
-    while (*link && memcmp(&(*link)->note.span, &span, sizeof span) != 0)
-        link = &(*link)->next;
-    if (*link)
-        dequeue(&downloads, link);
+    for (struct pending **link = &downloads.oldest; *link; link = &(*link)->next) {
+        struct span wanted = (*link)->command.span;
+        struct span last_byte = {span_end(wanted) - 1, 1};
+        if (change ? wanted.size <= CHANGE_BYTES &&
+                         change->mask & change_mask_of(change->address, last_byte)
+                   : wanted.start == span.start && wanted.size == span.size) {
+            dequeue(&downloads, link);
+            return;
+        }
+    }
 }
 
 bool near_memory_receive(const struct parcel *parcel, size_t payload_size)
 {
+    if (!session_expect(page, "memory before the welcome"))
+        return true;
     if (parcel->kind == PARCEL_FENCE)
         return receive_fence(parcel);
     if (!transfers_receive(parcel, payload_size, true))
         return false;
+    if (session_is_over())
+        return true;
+    early_uploads_note_arrival(parcel, payload_size);
     if (parcel->kind == PARCEL_WRITE)
-        note_arrival(parcel->span);
+        note_arrival(parcel->span, NULL);
+    const struct change *changes = (const void *)parcel->payload;
+    for (size_t i = 0; parcel->kind == PARCEL_CHANGES && i < payload_size / sizeof *changes; i++) {
+        const struct region *region = downloads.oldest ? region_find(changes[i].address) : NULL;
+        if (region && !region->baseline)
+            note_arrival(parcel->span, &changes[i]);
+    }
     return true;
 }

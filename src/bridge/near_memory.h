@@ -1,11 +1,13 @@
-// The near gateway's half of host memory: it acts on the client's notes, and exposes what the bytes
+// The near gateway's half of host memory: it acts on the client's commands, and exposes what the bytes
 // that it sends point to.
 #pragma once
 #include "bridge/parcel.h"
-#include "wire/notes.h"
+#include "wire/memory_commands.h"
 
-// `file` is that of a NOTE_MAP, and stays the caller's.
-void near_memory_note(const struct note *note, int file);
+void near_memory_start(struct remote_page *page);
+
+// `file` is that of a COMMAND_MAP, and stays the caller's.
+void near_memory_obey(const struct memory_command *command, int file);
 
 // Sends what is due, and all changes if `starts_work`. True if there was anything.
 bool near_memory_send(bool starts_work);

@@ -14,14 +14,14 @@ enum parcel_kind {
     PARCEL_CHANNEL_CREDIT,    // `token` bytes of channel `number` have gone into its ring, in all
     PARCEL_WRITE,             // the bytes of `span`
     PARCEL_BULK,              // they come as the next bulk transfer
-    PARCEL_CHANGES,           // a list for the exposed memory in `span`, counted from its start
+    PARCEL_CHANGES,           // a list of them
     PARCEL_MAIL,              // the NVML message with code `number` and `token` bytes: its `span`
 
-    // From near to far. Those that are named like a note pass it on.
+    // From near to far. Those that are named like a memory command pass it on.
     PARCEL_HELLO,
     PARCEL_CHANNEL, // there is a new channel `number`
     PARCEL_MAP,
-    PARCEL_PLACE,
+    PARCEL_FLAG,
     PARCEL_UNMAP,
     PARCEL_EXPOSE,      // the region at `token`, of which explicit copies have used `span`
     PARCEL_WATCH,       // when the fence at `token` reaches `number`, send `span` and say so
@@ -46,6 +46,12 @@ struct parcel {
     uint64_t token;
     struct span span;
     uint8_t payload[];
+};
+
+// The payload of PARCEL_EXPOSE: the arguments of cvExposeHost, unless the alias is zero.
+struct exposure {
+    uint64_t alias;
+    uint64_t address;
 };
 
 struct status_changes {

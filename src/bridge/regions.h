@@ -1,19 +1,20 @@
-// This side's copy of the host memory that the worker has mapped, by the worker's addresses.
+// This side's copy of the host memory that the worker has mapped, by the program's addresses.
 #pragma once
 #include "base/range_index.h"
-#include "base/spans.h"
+#include "coherence/changes.h"
 
 struct region {
     struct span span; // whole pages
     uint8_t *bytes;
-    uint8_t *twin;      // once it is exposed
+    uint8_t *baseline;  // once it is coherent
+    struct span used;   // the rest of its pages is other data of the program's, which never crosses
     struct span copied; // covers what explicit copies have used; the far copy is zeros elsewhere
-    bool sealed;
+    uint64_t alias;     // of the first used byte, while only that is registered
     bool to_expose;
 };
 
 extern struct range_index regions;
-extern struct range_index exposed_regions;
+extern struct range_index coherent_regions;
 extern uint64_t region_bytes; // all that is mapped
 
 // Whether a span from the peer is not empty and does not wrap around.
@@ -22,13 +23,13 @@ static inline bool span_is_sound(struct span span)
     return span_end(span) > span.start;
 }
 
-// The first region of the index that overlaps the span, and the overlap in `part`; or NULL.
-struct region *region_first(const struct range_index *index, struct span span, struct span *part);
+// Cuts `rest` up to the end of the first region of the index that overlaps it. Returns that region
+// with the overlap in `part`, or NULL.
+struct region *region_next(const struct range_index *index, struct span *rest, struct span *part);
 
-// What is left of the span after `part`.
-static inline struct span span_after(struct span span, struct span part)
+static inline struct region *region_find(uint64_t address)
 {
-    return (struct span){span_end(part), span_end(span) - span_end(part)};
+    return (struct region *)range_index_find(&regions, address);
 }
 
 static inline uint8_t *region_at(const struct region *region, uint64_t address)
@@ -36,17 +37,19 @@ static inline uint8_t *region_at(const struct region *region, uint64_t address)
     return region->bytes + (address - region->span.start);
 }
 
+static inline struct replica region_replica(const struct region *region)
+{
+    return (struct replica){region->span.start, region->bytes, region->baseline};
+}
+
 // The fence at the address; NULL if its context has ended meanwhile.
 _Atomic uint32_t *region_fence(uint64_t address);
 
-// Maps pages of a file, which get their address later. Returns them, or NULL.
-uint8_t *region_map(uint64_t token, int file, struct span pages);
-
-// An address of zero drops them.
-void region_place(uint64_t token, uint64_t address);
+// Maps the pages from a file. Returns the region, or NULL.
+struct region *region_add(struct span pages, int file, uint64_t offset);
 
 // The pages stay mapped for as long as a bulk transfer may use them.
 void regions_remove(struct span pages);
 
-// Makes the twin: a copy of what was copied, and zeros around it.
+// Makes the baseline, unless there is one: a copy of what was copied, and zeros around it.
 void region_expose(struct region *region);

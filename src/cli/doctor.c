@@ -14,7 +14,7 @@
 #include "cli/target.h"
 #include "manager/install.h"
 #include "wire/launch.h"
-#include "wire/notes.h"
+#include "wire/memory_commands.h"
 
 #define TRIAL_TIMEOUT_S 60
 #define PINNED_TRIAL_MIB 64
@@ -124,8 +124,8 @@ static bool check_token(const struct target *target)
     return true;
 }
 
-// A local address can lead to a distant worker too, as with `culvert serve --upstream`.
-static bool check_server(struct target *target, bool *distant)
+// A local address can lead to a remote worker too, as with `culvert serve --upstream`.
+static bool check_server(struct target *target, bool *remote)
 {
     if (!target_open(target))
         return found_failure("server", "mend the error above, or name a server with --server",
@@ -137,7 +137,7 @@ static bool check_server(struct target *target, bool *distant)
     if (socket < 0)
         return found_problem("server", problem);
     struct stat page;
-    *distant = fstat(attached, &page) == 0 && (size_t)page.st_size >= sizeof(struct distant_page);
+    *remote = fstat(attached, &page) == 0 && (size_t)page.st_size >= sizeof(struct remote_page);
     close(socket);
     if (attached >= 0)
         close(attached);
@@ -173,9 +173,9 @@ static void try_client(void *data)
 }
 
 // Returns the number of devices, or 0 if CUDA does not start.
-static int check_cuda(bool distant)
+static int check_cuda(bool remote)
 {
-    struct trial trial = {.pinned_mib = distant ? DISTANT_PINNED_TRIAL_MIB : PINNED_TRIAL_MIB};
+    struct trial trial = {.pinned_mib = remote ? DISTANT_PINNED_TRIAL_MIB : PINNED_TRIAL_MIB};
     const struct gpu_facts *facts = &trial.facts;
     install_path(CLIENT_FOLDER "/" DRIVER_SONAME, trial.library);
     run_trial(try_client, &trial);
@@ -202,7 +202,7 @@ static int check_cuda(bool distant)
     else
         found_failure("pinned memory", "raise the limits above, here and at the server", "%s",
                       facts->problem);
-    if (trial.pinned && distant)
+    if (trial.pinned && remote)
         check_link();
     return facts->device_count;
 }
@@ -255,11 +255,11 @@ static int doctor(char **arguments)
     options_expect_end(&options);
     target_choose(&doctor_command, &target);
 
-    bool distant = false;
+    bool remote = false;
     check_host(is_remote(&target));
     if (check_files(&target) && check_driver(&target) && check_token(&target) &&
-        check_server(&target, &distant))
-        check_nvml(check_cuda(distant));
+        check_server(&target, &remote))
+        check_nvml(check_cuda(remote));
     else
         puts("\nThe later checks need this one, so they were not made.");
     return failures_found() ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -1,5 +1,6 @@
 // What api/ says about each call that crosses.
 #pragma once
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "call_numbers.h"
@@ -35,6 +36,7 @@ struct call_traits {
     uint8_t order;
     uint8_t remember;
     uint8_t forget;
+    bool any_stream; // its work may go to streams that it does not name
 };
 
 extern const struct call_traits call_traits[CALL_LIMIT];

@@ -4,6 +4,7 @@
 #include "wire/ring.h"
 
 #define CHANNEL_LIMIT 4096
+#define GATEWAY_CHANNEL CHANNEL_LIMIT // for a gateway's own calls, which are never deferred
 #define CHANNEL_REQUEST_BYTES (512 * KIB)
 #define CHANNEL_REPLY_BYTES (128 * KIB)
 

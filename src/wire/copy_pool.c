@@ -54,6 +54,11 @@ static void copy(char *to, const char *from, size_t size)
     memcpy(to, from, size);
 }
 
+static void copy_unchecked(char *to, const char *from, size_t size)
+{
+    __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
+}
+
 static void stream(char *to, const char *from, size_t size)
 {
     size_t at = smaller(size, -(uintptr_t)to % CACHE_LINE);
@@ -146,6 +151,11 @@ void pool_copy(void *to, const void *from, size_t size)
 void pool_copy_uncached(void *to, const void *from, size_t size)
 {
     share_out((struct task){size < STREAMED_BYTES ? copy : stream, to, from, size, SHARE_BYTES});
+}
+
+void pool_copy_pages(void *to, const void *from, size_t size)
+{
+    share_out((struct task){copy_unchecked, to, from, size, SHARE_BYTES});
 }
 
 void pool_populate(void *pages, size_t size)

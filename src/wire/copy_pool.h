@@ -7,6 +7,9 @@ void pool_copy(void *to, const void *from, size_t size);
 // The same for bytes that the GPU reads next. It reads memory twice as fast as the CPU's caches.
 void pool_copy_uncached(void *to, const void *from, size_t size);
 
+// For whole pages of the program's, parts of which a sanitizer would not let memcpy read.
+void pool_copy_pages(void *to, const void *from, size_t size);
+
 // Gives new shared memory its pages: huge ones where they fit and the kernel can.
 void pool_populate(void *pages, size_t size);
 

@@ -10,7 +10,7 @@
 
 #define PROTOCOL_MAGIC 0x76756c63U
 #define REFERRAL_MAGIC 0x72766c63U
-#define PROTOCOL_VERSION 1U
+#define PROTOCOL_VERSION 2U
 
 // A worker finds its socket to the manager here. It receives one `struct hello` on it, with the
 // client's socket attached. A warm worker first sends one byte when it is ready.

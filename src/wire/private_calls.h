@@ -4,6 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/numbers.h"
 #include "wire/cuda_api.h"
 
 // Names a file descriptor that was sent ahead over the socket (see wire/control.h). Zero is none.
@@ -68,17 +69,41 @@ struct pointer_answer {
 CUresult cvPointerAttribute(CUdeviceptr pointer, CUpointer_attribute attribute, int in_a_list,
                             struct pointer_answer *answer);
 
-// Maps pages of a file at `address`, which stays the same on both sides, or anywhere if it is zero.
-// Fails with CUDA_ERROR_ALREADY_MAPPED if the worker uses that address itself.
-CUresult cvMapHost(file_token file, uint64_t offset, uint64_t size, uint64_t *address);
-CUresult cvUnmapHost(uint64_t address, uint64_t size);
+// Where the worker maps host memory. An alias is an address other than the program's.
+enum placement {
+    PLACE_AT_HOME,
+    PLACE_AT_ALIAS,
+    PLACE_FENCED, // at both, but with no access at home until cvExposeHost
+};
+
+// Fails with CUDA_ERROR_ALREADY_MAPPED if the home is needed and the worker uses that address.
+CUresult cvMapHost(file_token file, uint64_t offset, struct span home, int placement,
+                   uint64_t *alias);
+
+// Either address may be zero.
+CUresult cvUnmapHost(uint64_t home, uint64_t alias, uint64_t size);
+
+// Registers at its fenced home, too, the memory that is registered at the alias.
+CUresult cvExposeHost(uint64_t alias, uint64_t home);
+
+// Waits for the context's work as cuMemFreeHost does, which is allowed beside a relaxed capture.
+CUresult cvDrain(void);
+
+// Memory that a node of a graph copies. The node stands for those of its child graph too.
+struct copied_memory {
+    uint64_t node;
+    struct span bytes;
+};
+
+// Lists as much as fits of what the driver does not know; `count` is that of all.
+CUresult cvListPageableCopies(CUgraph graph, struct copied_memory *copies, size_t capacity,
+                              size_t *count);
 
 CUresult cvIsManaged(CUdeviceptr variable, int *managed);
 
-// Keeps a managed variable equal to the file's bytes at the offset that is its address, for as long
-// as the module or library `owner` is loaded.
-CUresult cvMirrorVariable(file_token file, CUdeviceptr variable, size_t size, uint64_t owner);
-CUresult cvIsMirrored(CUdeviceptr variable, int *mirrored);
+// Keeps a managed variable equal to the host memory at `alias`, for as long as the module or
+// library `owner` is loaded.
+CUresult cvMirrorVariable(struct span variable, uint64_t alias, uint64_t owner);
 
 enum copy_kind {
     COPY_ANY,
@@ -103,6 +128,8 @@ struct linear_copy {
     uint64_t size;
     uint64_t to_owner; // the context of a peer copy, or the array
     uint64_t from_owner;
+    uint64_t to_shift; // from the program's address to the one that the worker has registered
+    uint64_t from_shift;
 };
 
 struct box_copy {

@@ -77,3 +77,32 @@ static inline size_t jit_log_capacity(CUjit_option log, unsigned count, const CU
                             .srcHeight = (source)->srcHeight, .dstZ = (source)->dstZ,              \
                             .dstLOD = (source)->dstLOD, .dstHeight = (source)->dstHeight,          \
                             .Depth = (source)->Depth
+
+// One side of a box in linear memory.
+struct rows {
+    uint64_t base; // zero if the side is not given by a host or unified address
+    uint64_t first;
+    size_t pitch;
+    size_t slice_pitch;
+    size_t size; // from the first byte to the last
+};
+
+static inline struct rows rows_of(const CUDA_MEMCPY3D_PEER *box, bool source)
+{
+    CUmemorytype type = source ? box->srcMemoryType : box->dstMemoryType;
+    size_t pitch = source ? box->srcPitch : box->dstPitch;
+    size_t height = source ? box->srcHeight : box->dstHeight;
+    struct rows rows = {.pitch = pitch ? pitch : box->WidthInBytes};
+    rows.slice_pitch = rows.pitch * (height ? height : box->Height);
+    if (type == CU_MEMORYTYPE_HOST)
+        rows.base = (uintptr_t)(source ? box->srcHost : box->dstHost);
+    else if (type == CU_MEMORYTYPE_UNIFIED)
+        rows.base = source ? box->srcDevice : box->dstDevice;
+    rows.first = rows.base + (source ? box->srcXInBytes : box->dstXInBytes) +
+                 (source ? box->srcY : box->dstY) * rows.pitch +
+                 (source ? box->srcZ : box->dstZ) * rows.slice_pitch;
+    if (box->WidthInBytes && box->Height && box->Depth)
+        rows.size = (box->Depth - 1) * rows.slice_pitch + (box->Height - 1) * rows.pitch +
+                    box->WidthInBytes;
+    return rows;
+}

@@ -47,6 +47,8 @@ void *shared_file_map_aligned(int file, uint64_t offset, size_t size)
     size_t lead = slack ? -(uintptr_t)room % HUGE_PAGE_BYTES : 0;
     void *pages = mmap(room + lead, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file,
                        (off_t)offset);
+    if (pages == MAP_FAILED && errno == EACCES)
+        pages = mmap(room + lead, size, PROT_READ, MAP_SHARED | MAP_FIXED, file, (off_t)offset);
     if (pages == MAP_FAILED)
         lead = slack + size;
     if (lead)

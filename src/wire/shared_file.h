@@ -13,4 +13,5 @@ int shared_file_create(const char *name, uint64_t size);
 void *shared_file_map(int file, uint64_t offset, uint64_t size);
 
 // Maps any file at a multiple of the huge page size, since a huge page can be mapped nowhere else.
+// The pages are writable if the descriptor is.
 void *shared_file_map_aligned(int file, uint64_t offset, size_t size);

@@ -11,17 +11,18 @@
 #include "wire/layout.h"
 #include "worker/driver.h"
 #include "worker/files.h"
-#include "worker/guard.h"
 #include "worker/guard_spans.h"
 
 #define FILLER_LIMIT 256
+// Neighbours stay neighbours at their aliases, which for heaps and stacks lie outside the windows.
+#define ALIAS_DISTANCE (20 * TIB)
 
 // Written before any other thread starts.
 static struct span fillers[FILLER_LIMIT];
 static size_t filler_count;
 static struct span window;
 
-// A confined worker never takes back an address that its client has had, since a graph or a queued
+// A worker never takes back an address that its client has had, since a graph or a queued
 // copy may still name it. It holds those that are vacant for the client's next mappings.
 static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
 static struct range_index mapped;
@@ -84,6 +85,12 @@ static bool is_filler(struct span span)
     return false;
 }
 
+static bool are_whole_pages(struct span pages)
+{
+    return pages.start && pages.size && (pages.start | pages.size) % PAGE_BYTES == 0 &&
+           pages.start < USER_ADDRESS_LIMIT && pages.size <= USER_ADDRESS_LIMIT - pages.start;
+}
+
 bool address_space_is_clients(struct span bytes)
 {
     pthread_rwlock_rdlock(&lock);
@@ -121,52 +128,35 @@ static bool widen_vacancy(struct span pages)
     return true;
 }
 
-// Needs the lock.
-static CUresult map_pages(int descriptor, uint64_t offset, uint64_t size, uint64_t *address)
+// Maps the file at `pages`, or anywhere if they start at zero. Needs the lock.
+static CUresult map_pages(int descriptor, uint64_t offset, struct span *pages, int protection)
 {
-    struct span wanted = {*address ? *address : find_vacancy(size), size};
-    int placement = !wanted.start                                ? 0
-                    : is_filler(wanted) || widen_vacancy(wanted) ? MAP_FIXED
-                                                                 : MAP_FIXED_NOREPLACE;
-    void *pages = mmap((void *)wanted.start, size, PROT_READ | PROT_WRITE, MAP_SHARED | placement,
-                       descriptor, (off_t)offset);
-    if (pages == MAP_FAILED)
+    struct span wanted = {pages->start ? pages->start : find_vacancy(pages->size), pages->size};
+    if (wanted.start && range_index_first(&mapped, wanted.start, span_end(wanted)))
+        return CUDA_ERROR_ALREADY_MAPPED;
+    int flags = MAP_SHARED | (!wanted.start                                ? 0
+                              : is_filler(wanted) || widen_vacancy(wanted) ? MAP_FIXED
+                                                                           : MAP_FIXED_NOREPLACE);
+    void *got = mmap((void *)wanted.start, wanted.size, protection, flags, descriptor, (off_t)offset);
+    if (got == MAP_FAILED && errno == EACCES)
+        got = mmap((void *)wanted.start, wanted.size, PROT_READ, flags, descriptor, (off_t)offset);
+    if (got == MAP_FAILED)
         return errno == ENOMEM ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_ALREADY_MAPPED;
-    if (wanted.start && (uintptr_t)pages != wanted.start) { // before Linux 4.17
-        munmap(pages, size);
+    if (wanted.start && (uintptr_t)got != wanted.start) { // before Linux 4.17
+        munmap(got, wanted.size);
         return CUDA_ERROR_ALREADY_MAPPED;
     }
-    *address = (uintptr_t)pages;
-    if (guard_is_on) {
-        spans_remove(&vacant, (struct span){*address, size});
-        spans_add(&mapped, (struct span){*address, size});
-    }
+    pages->start = (uintptr_t)got;
+    spans_remove(&vacant, *pages);
+    spans_add(&mapped, *pages);
     return CUDA_SUCCESS;
-}
-
-CUresult worker_cvMapHost(file_token file, uint64_t offset, uint64_t size, uint64_t *address)
-{
-    int descriptor = file_take(file);
-    struct stat facts;
-    if (descriptor < 0)
-        return CUDA_ERROR_OPERATING_SYSTEM;
-    CUresult result = CUDA_ERROR_INVALID_VALUE;
-    if (address && size && fstat(descriptor, &facts) == 0 && size <= USER_ADDRESS_LIMIT &&
-        *address <= USER_ADDRESS_LIMIT && *address % PAGE_BYTES == 0 &&
-        offset <= USER_ADDRESS_LIMIT && offset + size <= round_up(facts.st_size, PAGE_BYTES)) {
-        pthread_rwlock_wrlock(&lock);
-        result = map_pages(descriptor, offset, round_up(size, PAGE_BYTES), address);
-        pthread_rwlock_unlock(&lock);
-    }
-    close(descriptor);
-    return result;
 }
 
 // Freeing the pages may take long, so copies do not wait for it.
 static CUresult vacate(struct span pages)
 {
     pthread_rwlock_wrlock(&lock);
-    bool is_clients = spans_cover(&mapped, pages);
+    bool is_clients = are_whole_pages(pages) && spans_cover(&mapped, pages);
     if (is_clients)
         spans_remove(&mapped, pages);
     pthread_rwlock_unlock(&lock);
@@ -182,16 +172,58 @@ static CUresult vacate(struct span pages)
     return CUDA_SUCCESS;
 }
 
-CUresult worker_cvUnmapHost(uint64_t address, uint64_t size)
+static CUresult place(int descriptor, uint64_t offset, struct span home, int placement,
+                      uint64_t *alias)
 {
-    if (!size || size > USER_ADDRESS_LIMIT || address % PAGE_BYTES)
-        return CUDA_ERROR_INVALID_VALUE;
-    struct span pages = {address, round_up(size, PAGE_BYTES)};
-    if (guard_is_on)
-        return vacate(pages);
-    if (is_filler(pages))
-        return_to_hold(pages);
-    else if (munmap((void *)address, size) != 0)
-        return CUDA_ERROR_INVALID_VALUE;
-    return CUDA_SUCCESS;
+    const int access = PROT_READ | PROT_WRITE;
+    struct span other = {(home.start - ALIAS_DISTANCE) % USER_ADDRESS_LIMIT, home.size};
+    pthread_rwlock_wrlock(&lock);
+    CUresult result =
+        placement == PLACE_AT_ALIAS
+            ? CUDA_SUCCESS
+            : map_pages(descriptor, offset, &home, placement == PLACE_FENCED ? PROT_NONE : access);
+    bool has_home = !result && placement != PLACE_AT_ALIAS;
+    if (result || placement == PLACE_AT_HOME) {
+        other.start = 0;
+    } else if (!are_whole_pages(other) || map_pages(descriptor, offset, &other, access)) {
+        other.start = 0;
+        result = map_pages(descriptor, offset, &other, access);
+    }
+    pthread_rwlock_unlock(&lock);
+    if (result && has_home)
+        vacate(home);
+    *alias = other.start;
+    return result;
+}
+
+CUresult worker_cvMapHost(file_token file, uint64_t offset, struct span home, int placement,
+                          uint64_t *alias)
+{
+    int descriptor = file_take(file);
+    struct stat facts;
+    if (descriptor < 0)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    CUresult result = CUDA_ERROR_INVALID_VALUE;
+    if (alias && are_whole_pages(home) && (unsigned)placement <= PLACE_FENCED &&
+        fstat(descriptor, &facts) == 0 && offset <= USER_ADDRESS_LIMIT &&
+        offset + home.size <= round_up(facts.st_size, PAGE_BYTES))
+        result = place(descriptor, offset, home, placement, alias);
+    close(descriptor);
+    return result;
+}
+
+CUresult worker_cvUnmapHost(uint64_t home, uint64_t alias, uint64_t size)
+{
+    CUresult result = home || !alias ? vacate((struct span){home, size}) : CUDA_SUCCESS;
+    return result || !alias ? result : vacate((struct span){alias, size});
+}
+
+bool address_space_open(struct span pages)
+{
+    pthread_rwlock_rdlock(&lock);
+    bool opened = spans_cover(&mapped, pages) &&
+                  (mprotect((void *)pages.start, pages.size, PROT_READ | PROT_WRITE) == 0 ||
+                   mprotect((void *)pages.start, pages.size, PROT_READ) == 0);
+    pthread_rwlock_unlock(&lock);
+    return opened;
 }

@@ -6,5 +6,8 @@
 // driver, allocates in the window. Call it before the driver is loaded.
 bool address_space_confine(const struct hello *hello);
 
-// Whether a confined worker's client has mapped all of these bytes.
+// Whether the client has mapped all of these bytes.
 bool address_space_is_clients(struct span bytes);
+
+// Gives access to pages that the client has mapped fenced.
+bool address_space_open(struct span pages);

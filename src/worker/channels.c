@@ -35,7 +35,7 @@ struct channel {
 
 struct patience channel_patience = {.gives_way = true};
 static struct patience follow_patience;
-static struct channel *_Atomic channels[CHANNEL_LIMIT];
+static struct channel *_Atomic channels[GATEWAY_CHANNEL + 1];
 static struct patience idle_patience;
 static _Atomic uint64_t channel_numbers; // one more than the highest
 static bool has_one_core;
@@ -229,7 +229,7 @@ CUresult worker_cvRenewChannel(void)
 
 bool channel_add(uint64_t number, int file)
 {
-    if (number >= CHANNEL_LIMIT || channels[number])
+    if (number > GATEWAY_CHANNEL || channels[number])
         return false;
     struct channel *channel = aligned_alloc(alignof(struct channel), sizeof *channel);
     if (!channel || !channel_open(&channel->end, file, CHANNEL_ANSWERS, &channel_patience)) {
@@ -242,6 +242,7 @@ bool channel_add(uint64_t number, int file)
     channel->any_thread = false;
     channel->vacancy = NULL;
     channels[number] = channel;
-    channel_numbers = larger(channel_numbers, number + 1);
+    if (number != GATEWAY_CHANNEL)
+        channel_numbers = larger(channel_numbers, number + 1);
     return thread_start("culvert-channel", serve_channel, channel);
 }

@@ -19,6 +19,7 @@ void take_kernel_arguments(struct request *request, CUfunction function, void **
 CUDA_KERNEL_NODE_PARAMS_v1 *take_kernel_node_v1(struct request *request);
 CUDA_KERNEL_NODE_PARAMS *take_kernel_node(struct request *request);
 CUDA_MEMCPY3D *take_copy_node(struct request *request);
+void give_copy_node(struct request *request, CUresult result, const CUDA_MEMCPY3D *node);
 CUDA_HOST_NODE_PARAMS *take_host_node(struct request *request);
 CUDA_BATCH_MEM_OP_NODE_PARAMS *take_memory_operation_node(struct request *request);
 CUDA_MEM_ALLOC_NODE_PARAMS *take_allocation_node(struct request *request);

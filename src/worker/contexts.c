@@ -124,9 +124,10 @@ static CUresult end_context(CUresult (*end)(CUcontext), CUcontext context)
 {
     variables_pause();
     CUresult result = end(context);
-    variables_resume(result ? 0 : (uintptr_t)context);
     driver->cuCtxGetCurrent(&entered);
-    return note_ending(result);
+    bool ended = !result && entered != context; // another attachment may keep it
+    variables_resume(ended ? (uintptr_t)context : 0);
+    return ended ? note_ending(result) : result;
 }
 
 CUresult worker_cuCtxDestroy_v2(CUcontext context)

@@ -53,6 +53,8 @@ static CUresult copy_in_stream(const struct linear_copy *c, CUstream stream)
 // The message is pageable memory to the driver, which is done with such memory when it returns.
 CUresult worker_cvCopy(struct linear_copy copy, CUstream stream, const void *upload, void *download)
 {
+    copy.to += copy.to_shift;
+    copy.from += copy.from_shift;
     if (upload)
         copy.from = (uintptr_t)upload;
     if (download)

@@ -6,6 +6,8 @@ static const CUdevice_attribute masked[] = {
     CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS,
     CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES,
     CU_DEVICE_ATTRIBUTE_UNIFIED_FUNCTION_POINTERS,
+    // Atomics of the CPU and of kernels on host memory do not add up, and variables are copies.
+    CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
     // Other devices and APIs would look for the memory in the client's process.
     CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED,
     CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,

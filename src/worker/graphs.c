@@ -1,4 +1,5 @@
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -29,6 +30,12 @@ CUDA_KERNEL_NODE_PARAMS *take_kernel_node(struct request *request)
 CUDA_MEMCPY3D *take_copy_node(struct request *request)
 {
     return take_blob(&request->in, sizeof(CUDA_MEMCPY3D));
+}
+
+// Only the client has something to do afterwards.
+void give_copy_node(struct request *request, CUresult result, const CUDA_MEMCPY3D *node)
+{
+    (void)request, (void)result, (void)node;
 }
 
 CUDA_HOST_NODE_PARAMS *take_host_node(struct request *request)
@@ -183,6 +190,62 @@ CUresult serve_cuGraphLaunch(struct request *request)
     CUstream stream = (CUstream)take_word(&request->in);
     return request_is_whole(request) ? driver->cuGraphLaunch(graph, stream)
                                      : CUDA_ERROR_INVALID_VALUE;
+}
+
+struct listing {
+    struct copied_memory *copies;
+    size_t capacity;
+    size_t count;
+};
+
+static CUresult list_sides(struct listing *listing, CUgraphNode node, CUgraphNode outermost)
+{
+    CUDA_MEMCPY3D copy = {0};
+    CUresult result = driver->cuGraphMemcpyNodeGetParams(node, &copy);
+    for (int source = 0; !result && source < 2; source++) {
+        struct rows rows = rows_of(&(CUDA_MEMCPY3D_PEER){COPY_3D_FIELDS(&copy)}, source);
+        CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+        unsigned type = 0;
+        driver->cuPointerGetAttributes(1, &asked, (void *[]){&type}, rows.first);
+        if (rows.base && rows.size && !type && listing->count++ < listing->capacity)
+            listing->copies[listing->count - 1] =
+                (struct copied_memory){(uintptr_t)outermost, {rows.first, rows.size}};
+    }
+    return result;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): the driver itself recurses as deep
+static CUresult list_copies(struct listing *listing, CUgraph graph, CUgraphNode outermost)
+{
+    size_t count = 0;
+    CUresult result = driver->cuGraphGetNodes(graph, NULL, &count);
+    if (result || !count)
+        return result;
+    CUgraphNode *nodes = calloc(count, sizeof(CUgraphNode));
+    result = nodes ? driver->cuGraphGetNodes(graph, nodes, &count) : CUDA_ERROR_OUT_OF_MEMORY;
+    for (size_t i = 0; !result && i < count; i++) {
+        CUgraphNodeType type;
+        CUgraph child;
+        result = driver->cuGraphNodeGetType(nodes[i], &type);
+        if (!result && type == CU_GRAPH_NODE_TYPE_MEMCPY)
+            result = list_sides(listing, nodes[i], outermost ? outermost : nodes[i]);
+        if (!result && type == CU_GRAPH_NODE_TYPE_GRAPH &&
+            !(result = driver->cuGraphChildGraphNodeGetGraph(nodes[i], &child)))
+            result = list_copies(listing, child, outermost ? outermost : nodes[i]);
+    }
+    free(nodes);
+    return result;
+}
+
+CUresult worker_cvListPageableCopies(CUgraph graph, struct copied_memory *copies, size_t capacity,
+                                     size_t *count)
+{
+    if (!copies || !count)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct listing listing = {copies, capacity, 0};
+    CUresult result = list_copies(&listing, graph, NULL);
+    *count = listing.count;
+    return result;
 }
 
 static CUresult print_graph(CUgraph graph, int descriptor, unsigned flags)

@@ -13,3 +13,6 @@ void quota_begin(void);
 
 // Set for each call. A deferred one is never refused, since that would poison the client.
 extern _Thread_local bool quota_call_is_deferred;
+
+// Set while pages that are pinned already are registered at a second address.
+extern _Thread_local bool quota_pages_are_charged;

@@ -1,6 +1,7 @@
 // What a context owns: plain memory, arrays and pinned memory.
 #include <stdlib.h>
 
+#include "worker/quota.h"
 #include "worker/quota_parts.h"
 
 #define ARRAY_ALIGNMENT (64 * KIB)
@@ -18,6 +19,8 @@ struct item {
     context_key context;
     struct span span;
 };
+
+_Thread_local bool quota_pages_are_charged;
 
 static struct handle_map items[KIND_COUNT];
 // Plain allocations share granules, and a granule is held while any of them lives.
@@ -342,6 +345,8 @@ static CUresult create_mipmap(CUmipmappedArray *array, const CUDA_ARRAY3D_DESCRI
 // Pinned and managed memory reach the driver as registered memory too.
 static CUresult register_host(void *start, size_t size, unsigned flags)
 {
+    if (quota_pages_are_charged)
+        return below->cuMemHostRegister_v2(start, size, flags);
     uint64_t bytes = pages_of((uintptr_t)start, size).size;
     int64_t growth;
     CUresult result = pinned_charge(bytes);

@@ -132,7 +132,8 @@ bool releases_answer(const struct request_header *header, struct request *reques
             return false;
         *result = serve_from_memory(header->call, request);
         return true;
-    case CALL_cuCtxSynchronize: // it goes ahead of freeing pinned memory, and no work is left
+    case CALL_cuCtxSynchronize: // no work is left
+    case CALL_cvDrain:
         return header->context && !has_ended_primary;
     case CALL_cvTakeOutput:
         *result = serve_from_memory(header->call, request);

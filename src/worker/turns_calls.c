@@ -214,7 +214,9 @@ static CUresult end_context(CUresult (*end)(CUcontext), CUcontext context)
 {
     turns_pause();
     CUresult result = end(context);
-    if (!result)
+    CUcontext current = NULL;
+    BENEATH->cuCtxGetCurrent(&current);
+    if (!result && current != context) // another attachment may keep it
         forget_context(context);
     turns_resume();
     return result;

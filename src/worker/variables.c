@@ -2,19 +2,19 @@
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-#include "mirror/mirror.h"
-#include "wire/shared_file.h"
+#include "coherence/changes.h"
+#include "worker/address_space.h"
 #include "worker/driver.h"
-#include "worker/files.h"
 
 struct variable {
     struct variable *next;
-    struct mirror mirror; // near is the driver's memory, far the client's
+    struct span bytes;
     uint64_t owner;
     CUcontext context;
+    uint64_t start; // of the block that it starts in, for which the next two stand
+    uint8_t *alias;
+    uint8_t baseline[];
 };
 
 _Atomic size_t variable_count;
@@ -24,30 +24,25 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct variable *variables;
 static unsigned pauses;
 
-static void carry_all(bool (*carry)(struct mirror *))
+static void exchange(bool from_program)
 {
     pthread_mutex_lock(&lock);
-    for (struct variable *at = variables; at && !pauses; at = at->next)
-        carry(&at->mirror);
+    for (struct variable *at = variables; at && !pauses; at = at->next) {
+        uint8_t *copies[] = {(uint8_t *)at->start, at->alias};
+        changes_copy((struct replica){at->start, copies[from_program], at->baseline},
+                     copies[!from_program], at->bytes);
+    }
     pthread_mutex_unlock(&lock);
 }
 
 void variables_push(void)
 {
-    carry_all(mirror_pull);
+    exchange(true);
 }
 
 void variables_pull(void)
 {
-    carry_all(mirror_push);
-}
-
-static void release(struct variable *variable)
-{
-    struct span view = pages_of((uintptr_t)variable->mirror.far, variable->mirror.size);
-    munmap((void *)view.start, view.size);
-    mirror_stop(&variable->mirror);
-    free(variable);
+    exchange(false);
 }
 
 void variables_pause(void)
@@ -66,7 +61,7 @@ void variables_resume(uint64_t ended)
         if (variable->owner == ended || (uintptr_t)variable->context == ended) {
             *link = variable->next;
             variable_count--;
-            release(variable);
+            free(variable);
         } else {
             link = &variable->next;
         }
@@ -81,43 +76,21 @@ CUresult worker_cvIsManaged(CUdeviceptr variable, int *managed)
     return driver->cuPointerGetAttributes(1, &attribute, outputs, variable);
 }
 
-static bool is_mirrored(CUdeviceptr address)
+// Needs the lock.
+static CUresult add(struct span bytes, uint8_t *alias, uint64_t owner)
 {
-    const struct variable *at = variables;
-    while (at && (uintptr_t)at->mirror.near != address)
-        at = at->next;
-    return at;
-}
-
-CUresult worker_cvIsMirrored(CUdeviceptr variable, int *mirrored)
-{
-    if (!mirrored)
-        return CUDA_ERROR_INVALID_VALUE;
-    pthread_mutex_lock(&lock);
-    *mirrored = is_mirrored(variable);
-    pthread_mutex_unlock(&lock);
-    return CUDA_SUCCESS;
-}
-
-static CUresult add(int file, CUdeviceptr address, size_t size, uint64_t owner)
-{
-    if (is_mirrored(address))
-        return CUDA_SUCCESS;
-    struct span pages = pages_of(address, size);
-    struct variable *variable = calloc(1, sizeof *variable);
-    uint8_t *view = variable ? shared_file_map(file, pages.start, pages.size) : NULL;
-    if (!view) {
-        free(variable);
+    for (const struct variable *at = variables; at; at = at->next)
+        if (spans_overlap(at->bytes, bytes))
+            return CUDA_SUCCESS;
+    size_t lead = bytes.start % CHANGE_BYTES;
+    struct variable *variable =
+        calloc(1, sizeof *variable + round_up(lead + bytes.size, CHANGE_BYTES));
+    if (!variable)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    variable->mirror = (struct mirror){(void *)address, view + (address - pages.start), NULL, size};
-    if (!mirror_start(&variable->mirror)) {
-        release(variable);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
+    *variable = (struct variable){variables, bytes, owner, NULL, bytes.start - lead, alias - lead};
+    memcpy(variable->baseline + lead, (void *)bytes.start, bytes.size);
+    memcpy(alias, variable->baseline + lead, bytes.size);
     driver->cuCtxGetCurrent(&variable->context);
-    variable->owner = owner;
-    variable->next = variables;
     variables = variable;
     variable_count++;
     return CUDA_SUCCESS;
@@ -134,15 +107,14 @@ static bool is_all_managed(CUdeviceptr variable, size_t size)
     return managed;
 }
 
-CUresult worker_cvMirrorVariable(file_token file, CUdeviceptr variable, size_t size, uint64_t owner)
+CUresult worker_cvMirrorVariable(struct span variable, uint64_t alias, uint64_t owner)
 {
-    int descriptor = file_take(file);
-    if (descriptor < 0)
-        return CUDA_ERROR_OPERATING_SYSTEM;
-    bool managed = is_all_managed(variable, size);
+    if ((alias - variable.start) % PAGE_BYTES ||
+        !address_space_is_clients((struct span){alias, variable.size}) ||
+        !is_all_managed(variable.start, variable.size))
+        return CUDA_ERROR_INVALID_VALUE;
     pthread_mutex_lock(&lock);
-    CUresult result = managed ? add(descriptor, variable, size, owner) : CUDA_ERROR_INVALID_VALUE;
+    CUresult result = add(variable, (uint8_t *)alias, owner);
     pthread_mutex_unlock(&lock);
-    close(descriptor);
     return result;
 }

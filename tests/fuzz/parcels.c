@@ -8,7 +8,7 @@
 #include "bridge/image_cache.h"
 #include "bridge/sentries.h"
 #include "fuzz.h"
-#include "mirror/changes.h"
+#include "coherence/changes.h"
 #include "sandbox_control.h"
 #include "wire/copy_pool.h"
 #include "wire/shared_file.h"

@@ -1,4 +1,4 @@
-#include "mirror/changes.h"
+#include "coherence/changes.h"
 
 #include <stdalign.h>
 

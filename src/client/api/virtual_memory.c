@@ -1,0 +1,234 @@
+// Reservations and mappings, stream-ordered pools, and the descriptors that share them.
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/range_index.h"
+#include "client/state/address_space.h"
+#include "client/state/allocations.h"
+#include "client/rpc/call.h"
+#include "client/rpc/waits.h"
+#include "client/state/streams.h"
+
+static struct range_index reservations;
+static pthread_mutex_t export_lock = PTHREAD_MUTEX_INITIALIZER; // pairs a call with its descriptor
+
+static CUresult check_placement(const CUmemLocation *location, CUmemAllocationType type,
+                                CUmemAllocationHandleType handle_types)
+{
+    bool on_host = location && location->type >= CU_MEM_LOCATION_TYPE_HOST &&
+                   location->type <= CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT;
+    // Libraries probe for both and carry on, so neither is worth a warning.
+    if (on_host || type == CU_MEM_ALLOCATION_TYPE_MANAGED)
+        log_once(LOG_INFO, "host or managed memory from cuMemCreate or a pool is not supported: "
+                           "the driver would map it in the worker only; use cuMemHostAlloc");
+    else if (handle_types & CU_MEM_HANDLE_TYPE_FABRIC)
+        log_once(LOG_INFO, "CU_MEM_HANDLE_TYPE_FABRIC is not supported: use a file descriptor");
+    else
+        return CUDA_SUCCESS;
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult client_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
+                            const CUmemAllocationProp *wanted, unsigned long long flags)
+{
+    CUresult result =
+        wanted ? check_placement(&wanted->location, wanted->type, wanted->requestedHandleTypes)
+               : CUDA_SUCCESS;
+    return result ? result : rpc_cuMemCreate(handle, size, wanted, flags);
+}
+
+CUresult client_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *wanted)
+{
+    CUresult result =
+        wanted ? check_placement(&wanted->location, wanted->allocType, wanted->handleTypes)
+               : CUDA_SUCCESS;
+    return result ? result : rpc_cuMemPoolCreate(pool, wanted);
+}
+
+CUresult client_cuMemGetDefaultMemPool(CUmemoryPool *pool, CUmemLocation *location,
+                                       CUmemAllocationType type)
+{
+    CUresult result = check_placement(location, type, CU_MEM_HANDLE_TYPE_NONE);
+    return result ? result : rpc_cuMemGetDefaultMemPool(pool, location, type);
+}
+
+CUresult client_cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location,
+                                CUmemAllocationType type)
+{
+    CUresult result = check_placement(location, type, CU_MEM_HANDLE_TYPE_NONE);
+    return result ? result : rpc_cuMemGetMemPool(pool, location, type);
+}
+
+CUresult client_cuMemAddressReserve(CUdeviceptr *start, size_t size, size_t alignment,
+                                    CUdeviceptr hint, unsigned long long flags)
+{
+    // A hint that the driver took could put device memory where the program has its own.
+    CUresult result = connection_check();
+    if (!result)
+        result = rpc_cuMemAddressReserve(
+            start, size, alignment, address_is_workers(hint) ? hint : hint % PAGE_BYTES, flags);
+    struct span *reservation = result ? NULL : malloc(sizeof *reservation);
+    if (reservation) {
+        *reservation = (struct span){*start, size};
+        state_lock();
+        if (!range_index_add(&reservations, reservation))
+            free(reservation);
+        state_unlock();
+    }
+    return result;
+}
+
+CUresult client_cuMemAddressFree(CUdeviceptr start, size_t size)
+{
+    state_lock();
+    struct span *reservation = range_index_find(&reservations, start);
+    if (reservation)
+        range_index_remove(&reservations, reservation);
+    state_unlock();
+    free(reservation);
+    return rpc_cuMemAddressFree(start, size);
+}
+
+CUresult client_cuMemMap(CUdeviceptr start, size_t size, size_t offset,
+                         CUmemGenericAllocationHandle handle, unsigned long long flags)
+{
+    CUresult result = rpc_cuMemMap(start, size, offset, handle, flags);
+    if (result)
+        return result;
+    state_lock();
+    const struct span *reservation = range_index_find(&reservations, start);
+    struct allocation mapping = {.span = {start, size},
+                                 .kind = KIND_MAPPED,
+                                 .reservation = reservation ? reservation->start : 0};
+    state_unlock();
+    allocation_add(mapping);
+    return CUDA_SUCCESS;
+}
+
+// Drops the range's mappings, or else records which context may use them.
+static void update_mappings(uint64_t start, uint64_t end, bool drops, struct context *context)
+{
+    state_lock();
+    for (struct allocation *at; (at = allocation_first(start, end));) {
+        start = at->span.start + at->span.size;
+        if (at->kind == KIND_MAPPED && drops) {
+            allocation_drop(at);
+        } else if (at->kind == KIND_MAPPED) {
+            at->context = context;
+            free(at->answers);
+            at->answers = NULL;
+        }
+    }
+    state_unlock();
+}
+
+CUresult client_cuMemUnmap(CUdeviceptr start, size_t size)
+{
+    update_mappings(start, start + size, true, NULL);
+    return rpc_cuMemUnmap(start, size);
+}
+
+CUresult client_cuMemSetAccess(CUdeviceptr start, size_t size, const CUmemAccessDesc *grants,
+                               size_t count)
+{
+    update_mappings(start, start + size, false, NULL);
+    CUresult result = rpc_cuMemSetAccess(start, size, grants, count);
+    struct context *current = this_thread.context;
+    bool full_access = false;
+    for (size_t i = 0; !result && current && i < count; i++)
+        if (grants[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+            grants[i].location.id == current->device)
+            full_access = grants[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    update_mappings(start, start + size, false, full_access ? current : NULL);
+    return result;
+}
+
+// What a capture allocates belongs to its graph, and exists only while that says so.
+static CUresult track_from_pool(CUresult result, const CUdeviceptr *start, size_t size,
+                                CUstream stream, bool on_own_device)
+{
+    if (result || !size)
+        return result;
+    if (stream_is_capturing(stream)) {
+        graphs_allocate = true;
+        return result;
+    }
+    state_lock();
+    const struct stream *found = stream_find(stream);
+    struct context *context = found && on_own_device ? found->context : NULL;
+    state_unlock();
+    allocation_add(
+        (struct allocation){.span = {*start, size}, .kind = KIND_POOL, .context = context});
+    return result;
+}
+
+CUresult client_cuMemAllocAsync(CUdeviceptr *start, size_t size, CUstream stream)
+{
+    return track_from_pool(rpc_cuMemAllocAsync(start, size, stream), start, size, stream, true);
+}
+
+CUresult client_cuMemAllocFromPoolAsync(CUdeviceptr *start, size_t size, CUmemoryPool pool,
+                                        CUstream stream)
+{
+    return track_from_pool(rpc_cuMemAllocFromPoolAsync(start, size, pool, stream), start, size,
+                           stream, connection.device_count == 1);
+}
+
+static CUresult check_handle_type(CUmemAllocationHandleType type, bool has_operand)
+{
+    CUresult result = connection_check();
+    if (!result)
+        result = check_placement(NULL, CU_MEM_ALLOCATION_TYPE_PINNED, type);
+    if (!result && (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || !has_operand))
+        result = CUDA_ERROR_INVALID_VALUE;
+    if (!result && connection.remote)
+        result = REFUSE("exporting or importing a file descriptor",
+                        "it cannot cross a network; use cuIpcGetMemHandle");
+    return result;
+}
+
+static CUresult export(int *descriptor, CUmemAllocationHandleType type,
+                       CUmemGenericAllocationHandle memory, CUmemoryPool pool,
+                       unsigned long long flags)
+{
+    CUresult result = check_handle_type(type, descriptor);
+    if (result)
+        return result;
+    pthread_mutex_lock(&export_lock);
+    result = pool ? rpc_cvExportPool(pool, flags) : rpc_cvExportMemory(memory, flags);
+    if (!result && (*descriptor = connection_receive_file()) < 0)
+        result = CUDA_ERROR_OPERATING_SYSTEM;
+    pthread_mutex_unlock(&export_lock);
+    return result;
+}
+
+CUresult client_cuMemExportToShareableHandle(void *descriptor, CUmemGenericAllocationHandle handle,
+                                             CUmemAllocationHandleType type,
+                                             unsigned long long flags)
+{
+    return export(descriptor, type, handle, NULL, flags);
+}
+
+CUresult client_cuMemPoolExportToShareableHandle(void *descriptor, CUmemoryPool pool,
+                                                 CUmemAllocationHandleType type,
+                                                 unsigned long long flags)
+{
+    return export(pool ? descriptor : NULL, type, 0, pool, flags);
+}
+
+CUresult client_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle,
+                                               void *descriptor, CUmemAllocationHandleType type)
+{
+    CUresult result = check_handle_type(type, handle);
+    return result ? result
+                  : rpc_cvImportMemory(handle, connection_send_file((int)(intptr_t)descriptor));
+}
+
+CUresult client_cuMemPoolImportFromShareableHandle(CUmemoryPool *pool, void *descriptor,
+                                                   CUmemAllocationHandleType type,
+                                                   unsigned long long flags)
+{
+    CUresult result = check_handle_type(type, pool);
+    return result ? result
+                  : rpc_cvImportPool(pool, connection_send_file((int)(intptr_t)descriptor), flags);
+}

@@ -1,0 +1,275 @@
+#include "client/hostmem/pinned.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/handle_map.h"
+#include "base/maps.h"
+#include "client/hostmem/pinned_limits.h"
+#include "client/hostmem/ranges.h"
+#include "client/hostmem/remote.h"
+#include "wire/copy_pool.h"
+#include "wire/layout.h"
+#include "wire/shared_file.h"
+
+#define SMALLEST_BLOCK 512
+#define LARGEST_BLOCK (256 * KIB)
+#define SMALLEST_SLAB (256 * KIB)
+#define BLOCKS_IN_LARGEST_SLAB 4
+#define PLACEMENT_TRIES 8
+#define COSTLY_TO_FILL (128 * MIB)
+#define CLASH_STEP (64 * MIB)
+
+// Either one large allocation, or a slab of equal blocks that lasts as long as its context.
+struct chunk {
+    struct span span;
+    struct context *context;
+    uint64_t alias; // where it is registered, if it is copy-only at first
+    bool is_internal;
+    struct chunk *next; // in the list of slabs that have a free block, or of chunks to release
+    size_t block_size;  // zero for a large allocation
+    size_t free_count;
+    uint16_t free_blocks[];
+};
+
+static struct handle_map chunks;
+static struct chunk *roomy_slabs;
+
+// Where the worker has something of its own, or a graph has borrowed memory that is gone, this
+// process holds the addresses and tries lower.
+static CUresult map_on_both_sides(int file, struct span *span, enum placement placement)
+{
+    CUresult result = CUDA_ERROR_ALREADY_MAPPED;
+    pthread_mutex_lock(&layout_lock);
+    for (int try = 0; try < PLACEMENT_TRIES && result == CUDA_ERROR_ALREADY_MAPPED; try++) {
+        if (!(span->start = (uintptr_t)shared_file_map_aligned(file, 0, span->size))) {
+            explain_shared_memory_failure(span->size);
+            break;
+        }
+        bool is_lent = range_first(&host_ranges, *span);
+        if (!is_lent)
+            result = ranges_hold(*span, USE_OWNER, (struct source){file, 0, placement, false});
+        try -= is_lent;
+        if (result == CUDA_ERROR_ALREADY_MAPPED) {
+            return_to_hold(*span);
+            hold_addresses((struct span){span->start - CLASH_STEP, CLASH_STEP});
+        } else if (result) {
+            munmap((void *)span->start, span->size);
+        }
+    }
+    pthread_mutex_unlock(&layout_lock);
+    return result == CUDA_ERROR_ALREADY_MAPPED ? CUDA_ERROR_OUT_OF_MEMORY : result;
+}
+
+static void release(struct chunk *chunk)
+{
+    ranges_release(chunk->span, USE_OWNER);
+    munmap((void *)chunk->span.start, chunk->span.size);
+    free(chunk);
+}
+
+static bool quota_forbids(size_t size, bool is_optional)
+{
+    return rpc_cvMayPin(size, is_optional) == CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static uint64_t registered_start(const struct chunk *chunk)
+{
+    return chunk->alias ? chunk->alias : chunk->span.start;
+}
+
+// Frees the chunk if it fails.
+static CUresult pin_pages(struct chunk *chunk)
+{
+    size_t size = chunk->span.size;
+    bool is_fenced = connection.remote && !chunk->is_internal && !remote_is_strict();
+    bool fits = (size < COSTLY_TO_FILL || !quota_forbids(size, false)) && pinned_memory_has_room(size);
+    int file = fits ? shared_file_create("culvert-pinned", size) : -1;
+    if (fits && file < 0)
+        explain_shared_memory_failure(size);
+    CUresult result = file < 0 ? CUDA_ERROR_OUT_OF_MEMORY
+                               : map_on_both_sides(file, &chunk->span,
+                                                   is_fenced ? PLACE_FENCED : PLACE_AT_HOME);
+    close(file);
+    if (result) {
+        free(chunk);
+        return result;
+    }
+    pool_populate((void *)chunk->span.start, size); // so the pages count against this process
+    chunk->alias = ranges_worker_address(chunk->span, true);
+    result = rpc_cuMemHostRegister_v2((void *)registered_start(chunk), size,
+                                      CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_OPERATING_SYSTEM) {
+        if (!quota_forbids(size, false))
+            explain_pinning_failure(size);
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    if (result)
+        release(chunk);
+    else if (is_fenced)
+        remote_note_copy_only(chunk->span, chunk->alias);
+    else if (!chunk->is_internal)
+        remote_expose(chunk->span, true);
+    return result;
+}
+
+static CUresult make_chunk(size_t size, size_t block_size, struct allocation *allocation)
+{
+    size_t blocks = block_size ? size / block_size : 0;
+    struct chunk *chunk = malloc(sizeof *chunk + blocks * sizeof *chunk->free_blocks);
+    if (!chunk)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *chunk = (struct chunk){{0, size}, this_thread.context, 0,     allocation->internal,
+                            NULL,      block_size,          blocks};
+    for (size_t i = 0; i < blocks; i++)
+        chunk->free_blocks[i] = (uint16_t)(blocks - 1 - i);
+    CUresult result = pin_pages(chunk);
+    if (result)
+        return result;
+    state_lock();
+    handle_map_put(&chunks, chunk->span.start, chunk);
+    if (blocks) {
+        chunk->next = roomy_slabs;
+        roomy_slabs = chunk;
+    }
+    state_unlock();
+    allocation->chunk = chunk;
+    return CUDA_SUCCESS;
+}
+
+static bool take_block(size_t block_size, struct allocation *allocation)
+{
+    state_lock();
+    struct chunk **link = &roomy_slabs;
+    while (*link && ((*link)->block_size != block_size || (*link)->context != this_thread.context))
+        link = &(*link)->next;
+    struct chunk *slab = allocation->chunk = *link;
+    if (slab) {
+        allocation->span.start =
+            slab->span.start + slab->free_blocks[--slab->free_count] * block_size;
+        if (!slab->free_count)
+            *link = slab->next;
+    }
+    state_unlock();
+    return slab;
+}
+
+static CUresult place(struct allocation *allocation)
+{
+    size_t size = allocation->span.size;
+    CUresult result = CUDA_SUCCESS;
+    if (size > LARGEST_BLOCK) {
+        result = make_chunk(round_up(size, PAGE_BYTES), 0, allocation);
+        allocation->span.start = result ? 0 : allocation->chunk->span.start;
+        return result;
+    }
+    size_t block_size = SMALLEST_BLOCK;
+    while (block_size < size)
+        block_size *= 2;
+    while (!result && !take_block(block_size, allocation))
+        result = make_chunk(larger(SMALLEST_SLAB, BLOCKS_IN_LARGEST_SLAB * block_size), block_size,
+                            allocation);
+    if (!result) // as the driver's is in practice
+        memset((void *)allocation->span.start, 0, size);
+    return result;
+}
+
+void pinned_free(const struct allocation *allocation)
+{
+    struct chunk *chunk = allocation->chunk;
+    bool is_slab = chunk->block_size;
+    state_lock();
+    if (!is_slab) {
+        handle_map_take(&chunks, chunk->span.start);
+    } else {
+        if (!chunk->free_count) {
+            chunk->next = roomy_slabs;
+            roomy_slabs = chunk;
+        }
+        chunk->free_blocks[chunk->free_count++] =
+            (uint16_t)((allocation->span.start - chunk->span.start) / chunk->block_size);
+    }
+    state_unlock();
+    if (!is_slab) {
+        if (chunk->alias)
+            remote_tell((struct memory_command){COMMAND_COPY_ONLY, .span = chunk->span});
+        worker_unregister(chunk->context, registered_start(chunk));
+        release(chunk);
+    }
+}
+
+static CUresult allocate(void **start, struct allocation allocation)
+{
+    if (allocation.span.size >= USER_ADDRESS_LIMIT)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    allocation.context = this_thread.context;
+    CUresult result = place(&allocation);
+    if (result)
+        return result;
+    const struct chunk *chunk = allocation.chunk;
+    allocation.device_start = allocation.span.start;
+    allocation.copy_start = registered_start(chunk) + (allocation.span.start - chunk->span.start);
+    allocation.copy_only = chunk->alias;
+    allocation.synchronous = allocation.kind == KIND_MANAGED; // as the driver reports it
+    if (!allocation_add(allocation)) {
+        pinned_free(&allocation);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    *start = (void *)allocation.span.start;
+    return CUDA_SUCCESS;
+}
+
+CUresult pinned_allocate(void **start, size_t size, enum memory_kind kind, unsigned flags)
+{
+    return allocate(start, (struct allocation){.span.size = size, .kind = kind, .flags = flags});
+}
+
+// The program did not ask for it, so it must not spoil a capture.
+CUresult pinned_allocate_internal(void **start, size_t size)
+{
+    if (quota_forbids(size, true))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    uint8_t capture_mode = capture_mode_relax();
+    CUresult result = allocate(
+        start, (struct allocation){.span.size = size, .kind = KIND_PINNED, .internal = true});
+    this_thread.capture_mode = capture_mode;
+    return result;
+}
+
+struct ending {
+    const struct context *context;
+    struct chunk *chunks;
+};
+
+static bool collect_if_in(void *value, void *argument)
+{
+    struct chunk *chunk = value;
+    struct ending *ending = argument;
+    if (chunk->context != ending->context)
+        return false;
+    chunk->next = ending->chunks;
+    ending->chunks = chunk;
+    return true;
+}
+
+void pinned_release_all(struct context *context)
+{
+    for (struct allocation taken = {0}; allocation_take_next(context, false, &taken);)
+        ;
+    struct ending ending = {context, NULL};
+    state_lock();
+    for (struct chunk **link = &roomy_slabs; *link;) {
+        if ((*link)->context == context)
+            *link = (*link)->next;
+        else
+            link = &(*link)->next;
+    }
+    handle_map_sweep(&chunks, collect_if_in, &ending);
+    state_unlock();
+    while (ending.chunks) {
+        struct chunk *chunk = ending.chunks;
+        ending.chunks = chunk->next;
+        release(chunk);
+    }
+}

@@ -1,0 +1,284 @@
+#include "client/rpc/prefetch.h"
+
+#include <stdlib.h>
+
+#include "client/rpc/batch.h"
+#include "client/rpc/launch_config.h"
+#include "client/state/captures.h"
+#include "client/state/functions.h"
+#include "client/rpc/reply_cache.h"
+
+#define GIVEN_HANDLE NULL // stands for the handle that an earlier step gives
+#define SWEPT_CLUSTER_LIMIT 32
+
+static struct message *add(struct batch *batch, enum call_number call, CUfunction handle,
+                           uint32_t handle_word)
+{
+    return batch_add(batch,
+                     (struct batch_step){.call = call, .handle_word = handle ? 0 : handle_word});
+}
+
+static void ask_layout(struct batch *batch, CUfunction handle, bool is_kernel)
+{
+    const uint64_t words[] = {(uintptr_t)handle, is_kernel, USUAL_PARAMETER_LIMIT,
+                              sizeof(struct function_facts),
+                              USUAL_PARAMETER_LIMIT * sizeof(struct parameter_place)};
+    put_value(add(batch, CALL_cvDescribeFunction, handle, 1), words, sizeof words);
+}
+
+static void ask_function_attributes(struct batch *batch, CUfunction function)
+{
+    for (uint64_t attribute = 0; attribute < CU_FUNC_ATTRIBUTE_MAX; attribute++) {
+        const uint64_t words[] = {attribute, (uintptr_t)function, sizeof(int)};
+        put_value(add(batch, CALL_cuFuncGetAttribute, function, 2), words, sizeof words);
+    }
+}
+
+static void ask_kernel_attributes(struct batch *batch, CUfunction kernel, uint32_t device)
+{
+    for (uint64_t attribute = 0; attribute < CU_FUNC_ATTRIBUTE_MAX; attribute++) {
+        const uint64_t words[] = {attribute, (uintptr_t)kernel, device, sizeof(int)};
+        put_value(add(batch, CALL_cuKernelGetAttribute, kernel, 2), words, sizeof words);
+    }
+}
+
+static void ask_about_function(struct batch *batch, CUfunction function)
+{
+    ask_layout(batch, function, false);
+    ask_function_attributes(batch, function);
+}
+
+// The first step loads the kernel into the current context.
+static void ask_about_kernel(struct batch *batch, CUfunction kernel)
+{
+    const uint64_t words[] = {(uintptr_t)kernel, sizeof(CUfunction)};
+    struct batch_step load = {.call = CALL_cuKernelGetFunction, .gives_handle = true};
+    put_value(batch_add(batch, load), words, sizeof words);
+    ask_layout(batch, kernel, true);
+    ask_about_function(batch, GIVEN_HANDLE);
+    ask_kernel_attributes(batch, kernel, (uint32_t)this_thread.context->device);
+}
+
+// cuBLAS asks about a grid of one cluster for each width in turn. False for any other question.
+static bool ask_cluster_widths(struct batch *batch, CUfunction function, struct reader arguments)
+{
+    take_word(&arguments);
+    uint64_t room = take_word(&arguments);
+    const CUlaunchConfig *asked = take_blob(&arguments, sizeof *asked);
+    const CUlaunchAttribute *only =
+        asked && asked->numAttrs == 1 ? take_blob(&arguments, sizeof *only) : NULL;
+    if (!only || room == BLOB_ABSENT || only->id != CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION ||
+        only->value.clusterDim.x != asked->gridDimX || asked->gridDimX - 1 >= SWEPT_CLUSTER_LIMIT)
+        return false;
+    CUlaunchAttribute cluster = *only;
+    CUlaunchConfig config = *asked;
+    config.attrs = &cluster;
+    for (unsigned width = 1; width <= SWEPT_CLUSTER_LIMIT; width++) {
+        const uint64_t words[] = {(uintptr_t)function, room};
+        put_value(add(batch, CALL_cuOccupancyMaxActiveClusters, function, 1), words, sizeof words);
+        config.gridDimX = cluster.value.clusterDim.x = width;
+        put_launch_config(&batch->call, &config);
+    }
+    return true;
+}
+
+static CUfunction subject_of(struct batch_answer answer)
+{
+    if (answer.call == CALL_cuFuncGetAttribute || answer.call == CALL_cuKernelGetAttribute)
+        take_word(&answer.arguments);
+    return (CUfunction)take_word(&answer.arguments);
+}
+
+static void note_function(struct batch_answer answer, const void *owner)
+{
+    if (answer.call == CALL_cvDescribeFunction) {
+        const struct function_facts *facts = take_blob(&answer.outputs, sizeof *facts);
+        const struct parameter_place *places =
+            take_blob(&answer.outputs, USUAL_PARAMETER_LIMIT * sizeof *places);
+        if (facts && places)
+            function_note(subject_of(answer), owner, facts,
+                          facts->parameter_count <= USUAL_PARAMETER_LIMIT ? places : NULL);
+    } else if (answer.call == CALL_cuKernelGetName || answer.call == CALL_cuFuncGetName) {
+        const char *name = take_string(&answer.outputs);
+        if (name)
+            function_note_name(subject_of(answer), owner, name);
+    }
+}
+
+// Returns the handle that a step gave, if any. `owner` is that of every function described.
+static CUfunction learn(struct batch *batch, const void *owner)
+{
+    batch_send(batch);
+    struct batch_answer answer;
+    struct reader steps = batch->steps;
+    struct reader replies = batch->call.reply;
+    state_lock();
+    // A reply is remembered under its function's record, so the records come first.
+    while (batch_next(batch, &answer))
+        note_function(answer, owner);
+    batch->steps = steps;
+    batch->call.reply = replies;
+    while (batch_next(batch, &answer))
+        if (call_traits[answer.call].remember)
+            cache_keep_answer(batch, &answer, subject_of(answer));
+    state_unlock();
+    batch_end(batch);
+    return (CUfunction)batch->handle;
+}
+
+static const void *library_of(CUfunction handle)
+{
+    state_lock();
+    const void *library = kernel_library(handle);
+    state_unlock();
+    return library;
+}
+
+static bool plan_around(struct batch *batch, struct call *call)
+{
+    struct reader arguments = reader_of(&call->message, sizeof(struct request_header));
+    switch (call->number) {
+    case CALL_cuFuncGetAttribute:
+        ask_about_function(batch, call->function);
+        return true;
+    case CALL_cuKernelGetAttribute:
+        take_field(&arguments, 2 * sizeof(uint64_t)); // the attribute and the kernel
+        ask_kernel_attributes(batch, call->function, (uint32_t)take_word(&arguments));
+        return true;
+    case CALL_cuKernelGetFunction:
+        if (this_thread.context)
+            ask_about_kernel(batch, call->function);
+        return this_thread.context;
+    case CALL_cuOccupancyMaxActiveClusters:
+        return ask_cluster_widths(batch, call->function, arguments);
+    default:
+        return false;
+    }
+}
+
+bool prefetch_around(struct call *call)
+{
+    if (!call->function || !may_shortcut())
+        return false;
+    struct batch batch;
+    batch_begin(&batch);
+    if (!plan_around(&batch, call))
+        return false;
+    learn(&batch, library_of(call->function));
+    return true;
+}
+
+static void prefetch_name(CUfunction handle, bool is_kernel)
+{
+    const uint64_t words[] = {(uintptr_t)handle, sizeof(const char *)};
+    struct batch batch;
+    batch_begin(&batch);
+    put_value(add(&batch, is_kernel ? CALL_cuKernelGetName : CALL_cuFuncGetName, handle, 1), words,
+              sizeof words);
+    learn(&batch, NULL);
+}
+
+static void prefetch_for_launch(CUfunction handle, bool is_kernel)
+{
+    if (!this_thread.context)
+        return;
+    struct batch batch;
+    batch_begin(&batch);
+    if (is_kernel)
+        ask_about_kernel(&batch, handle);
+    else
+        ask_about_function(&batch, handle);
+    learn(&batch, library_of(handle));
+}
+
+bool prefetch_module_function(CUfunction *function, CUmodule module, const char *name,
+                              const void *owner)
+{
+    if (!function || !name || !may_shortcut())
+        return false;
+    struct batch batch;
+    batch_begin(&batch);
+    struct message *message = batch_add(
+        &batch, (struct batch_step){.call = CALL_cuModuleGetFunction, .gives_handle = true});
+    put_word(message, (uintptr_t)module);
+    put_room(message, function, sizeof(CUfunction));
+    put_string(message, name);
+    ask_about_function(&batch, GIVEN_HANDLE);
+    CUfunction found = learn(&batch, owner);
+    if (found)
+        *function = found;
+    return found;
+}
+
+// The caller frees `places`, whatever the result.
+static CUresult describe(CUfunction handle, bool is_kernel, struct function_facts *facts,
+                         struct parameter_place **places)
+{
+    *facts = (struct function_facts){.parameter_count = USUAL_PARAMETER_LIMIT};
+    CUresult result = handle ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+    for (size_t capacity = 0; !result && capacity < facts->parameter_count;) {
+        capacity = facts->parameter_count;
+        free(*places);
+        *places = capacity <= MIB ? malloc(capacity * sizeof **places) : NULL;
+        result = *places ? rpc_cvDescribeFunction(handle, is_kernel, facts, *places, capacity)
+                         : CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    return result;
+}
+
+static const struct function *find_with_layout(CUfunction handle)
+{
+    const struct function *function = function_find(handle);
+    return function && function->has_layout ? function : NULL;
+}
+
+const struct function *function_find_or_describe(CUfunction handle, CUresult *error)
+{
+    const struct function *function = find_with_layout(handle);
+    if (function)
+        return function;
+    bool is_kernel = kernel_library(handle);
+    struct function_facts facts;
+    struct parameter_place *places = NULL;
+    state_unlock();
+    CUresult result = describe(handle, is_kernel, &facts, &places);
+    state_lock();
+    if (!result)
+        function_note(handle, NULL, &facts, places);
+    free(places);
+    function = find_with_layout(handle);
+    if (error && !function)
+        *error = result ? result : CUDA_ERROR_OUT_OF_MEMORY;
+    return function;
+}
+
+static void ask_unlocked(void (*prefetch)(CUfunction, bool), CUfunction handle)
+{
+    if (!handle || !may_shortcut())
+        return;
+    bool is_kernel = kernel_library(handle);
+    state_unlock();
+    prefetch(handle, is_kernel);
+    state_lock();
+}
+
+const struct function *function_identify(CUfunction handle)
+{
+    const struct function *function = function_find(handle);
+    if (function)
+        return function;
+    ask_unlocked(prefetch_name, handle);
+    function = function_find(handle);
+    return function ? function : function_find_or_describe(handle, NULL);
+}
+
+const struct function *function_prepare_launch(CUfunction handle, CUresult *error)
+{
+    const struct function *function = find_with_layout(handle);
+    if (function)
+        return function;
+    if (!captures_are_open())
+        ask_unlocked(prefetch_for_launch, handle);
+    return function_find_or_describe(handle, error);
+}
+

@@ -1,1 +1,0 @@
-add_library(mirror STATIC changes.c mirror.c)
