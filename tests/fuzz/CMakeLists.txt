@@ -43,8 +43,9 @@ get_target_property(worker_libraries culvert-worker LINK_LIBRARIES)
 fuzzer(request SOURCES ${worker_sources} LIBRARIES ${worker_libraries} WRAP file_take)
 add_dependencies(fuzz-request generate-cuda)
 
-sources_of(bridge "^(near|sentries)" far_sources)
-add_library(sandboxed-bridge OBJECT ${far_sources} ${src}/base/handle_map.c ${src}/base/range_index.c)
+sources_of(bridge "^(early|near|sentries)" far_sources)
+add_library(sandboxed-bridge OBJECT ${far_sources} ${src}/base/handle_map.c ${src}/base/range_index.c
+            ${src}/coherence/publisher.c)
 target_compile_options(sandboxed-bridge PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/sandbox.h)
 fuzzer(parcels SOURCES parcel_mutator.c sandbox.c LIBRARIES sandboxed-bridge coherence access
        WRAP socket_send socket_receive)

@@ -24,6 +24,7 @@ static struct peers {
     bool is_paused; // so that the gateway sends between two parcels
     bool owes_welcome;
     bool has_left;
+    unsigned waits; // for the current parcel; this worker never answers
     struct span landings[TRANSFER_LIMIT];
     uint64_t expected;
     uint64_t landed;
@@ -47,7 +48,7 @@ const void *link_peek(struct link *link, size_t *size)
         next_parcel();
     const struct parcel *parcel = (const void *)peers.current.bytes;
     *size = peers.current.size;
-    peers.has_left = !parcel;
+    peers.has_left = !parcel || ++peers.waits > 2 * TRANSFER_LIMIT;
     if (!parcel || *size < sizeof *parcel || parcel->kind != SCRIBBLE)
         return parcel;
     sandbox_scribble(parcel->number, parcel->token, parcel->span.start);
@@ -59,6 +60,7 @@ const void *link_peek(struct link *link, size_t *size)
 void link_consume(struct link *link)
 {
     peers.is_paused = peers.current.size % 2 == 0;
+    peers.waits = 0;
     free((void *)peers.current.bytes);
     peers.current = (struct input){0};
 }
@@ -216,14 +218,15 @@ static void add(struct parcel parcel, const void *payload, size_t size)
 // It uses the last bytes of the region, so that a small change goes past them.
 static void write_memory_seed(size_t size, bool exposed)
 {
-    const struct change change = {size / CHANGE_BYTES - 1, 0xff0f, {1, 2}};
+    const struct change change = {ADDRESS + size - CHANGE_BYTES, 0xff0f, {1, 2}};
     const struct span whole = {ADDRESS, size};
     seed_add_byte(SERVICE_CUDA);
-    add((struct parcel){PARCEL_MAP, 0, 1, {0, size}}, NULL, 0);
-    add((struct parcel){PARCEL_PLACE, 0, 1, {ADDRESS}}, NULL, 0);
+    add((struct parcel){PARCEL_MAP, 0, 1, whole}, NULL, 0);
+    add((struct parcel){PARCEL_FLAG, 0, 0, {ADDRESS + 128, 4}}, NULL, 0);
     add((struct parcel){PARCEL_WATCH, 1, ADDRESS, whole}, NULL, 0);
     if (exposed) {
-        add((struct parcel){PARCEL_EXPOSE, 0, ADDRESS, whole}, NULL, 0);
+        add((struct parcel){PARCEL_EXPOSE, 0, ADDRESS, whole}, &(struct exposure){0},
+ sizeof(struct exposure));
         add((struct parcel){PARCEL_CHANGES, 0, 0, whole}, &change, sizeof change);
     }
     add((struct parcel){PARCEL_WRITE, 0, 0, {ADDRESS + size - 8, 8}}, "12345678", 8);

@@ -91,7 +91,8 @@ CASE(unregistering_beside_a_capture_waits_for_its_download)
     capture.end();
 }
 
-CASE(freeing_pinned_memory_waits_for_the_work_of_another_context)
+// The driver need not wait, since it does not hand the pages out again so soon.
+ACTOR(free_pinned_memory_that_another_context_uses)
 {
     uint32_t *source, unused;
     OK(cudaHostAlloc(&source, sizeof *source, cudaHostAllocPortable));

@@ -8,6 +8,7 @@
 #include "kernels_ptx.h"
 #include "raw_client.h"
 #include "wire/arguments.h"
+#include "wire/layout.h"
 #include "wire/shapes.h"
 #include "wire/shared_file.h"
 
@@ -56,8 +57,9 @@ static CUresult map_host(uint64_t *address, size_t size)
     static int file;
     if (!file)
         file = shared_file_create("host", MIB);
-    CUresult result = ASK(cvMapHost, raw_send_file(file), 0, size, sizeof *address, *address);
-    *address = output();
+    CUresult result = ASK(cvMapHost, raw_send_file(file), 0, *address ? *address : 127 * TIB, size,
+                          *address ? PLACE_AT_HOME : PLACE_AT_ALIAS, ROOM(8));
+    *address = *address ? *address : output();
     return result;
 }
 
@@ -228,7 +230,11 @@ static void forged_addresses(void)
     EXPECT(ERROR_INVALID_VALUE,
            ASK(cuMemcpyBatchAsync_v2, 1, 0, 0, 8, host, 8, heap, 8, 8, BLOB_ABSENT, BLOB_ABSENT));
     uint64_t heap_page = round_down(heap, PAGE_BYTES);
-    EXPECT(ERROR_INVALID_VALUE, ASK(cvUnmapHost, heap_page, PAGE_BYTES));
+    EXPECT(ERROR_INVALID_VALUE, ASK(cvUnmapHost, heap_page, 0, PAGE_BYTES));
+    EXPECT(ERROR_INVALID_VALUE, ASK(cvUnmapHost, 0, heap_page, PAGE_BYTES));
+    OK(ASK(cuMemHostRegister_v2, host, PAGE_BYTES, 0));
+    EXPECT(ERROR_INVALID_VALUE, ASK(cvExposeHost, host, heap_page));
+    OK(ASK(cuMemHostUnregister, host));
     EXPECT(ERROR_ALREADY_MAPPED, map_host(&heap_page, PAGE_BYTES));
 
     CUDA_MEMCPY3D_PEER box = {.srcMemoryType = CU_MEMORYTYPE_HOST,
@@ -264,7 +270,7 @@ static void mappings(void)
     bool mapped[32] = {false};
     uint64_t base = 0;
     OK(map_host(&base, COUNT_OF(mapped) * PAGE_BYTES));
-    OK(ASK(cvUnmapHost, base, COUNT_OF(mapped) * PAGE_BYTES));
+    OK(ASK(cvUnmapHost, base, 0, COUNT_OF(mapped) * PAGE_BYTES));
     uint64_t wide = MAKE(cuMemAlloc_v2, MIB, ROOM(8));
     for (int step = 0; step < 2000; step++) {
         size_t count = 1 + random_below(&dice, 4);
@@ -278,7 +284,7 @@ static void mappings(void)
                __LINE__);
         bool maps = random_below(&dice, 2);
         CUresult result =
-            maps ? map_host(&run.start, run.size) : ASK(cvUnmapHost, run.start, run.size);
+            maps ? map_host(&run.start, run.size) : ASK(cvUnmapHost, run.start, 0, run.size);
         expect(!maps  ? if_whole
                : held ? CUDA_ERROR_ALREADY_MAPPED
                       : CUDA_SUCCESS,

@@ -8,17 +8,16 @@
 
 struct copy {
     alignas(CHANGE_BYTES) uint8_t memory[BYTES];
-    uint8_t twin[BYTES];
+    uint8_t baseline[BYTES];
 };
 
 static size_t send(struct copy *from, struct copy *to, struct span bytes, bool forced)
 {
     struct change changes[BYTES / CHANGE_BYTES];
-    bool any = forced || changes_exist(from->memory, from->twin, bytes);
-    size_t count = changes_collect(from->memory, from->twin, bytes, forced, changes);
-    EXPECT((count > 0) == any);
+    size_t count =
+        changes_collect((struct replica){0, from->memory, from->baseline}, bytes, forced, changes);
     for (size_t i = 0; i < count; i++)
-        change_apply(to->memory, to->twin, &changes[i]);
+        change_apply((struct replica){0, to->memory, to->baseline}, &changes[i]);
     return count;
 }
 

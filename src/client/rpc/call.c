@@ -20,8 +20,8 @@ static pthread_key_t exit_key;
 // The stubs depend on this file, so its own two calls are marshalled by hand.
 static bool print_next_piece(void)
 {
-    const uint64_t arguments[] = {OUTPUT_PIECE_BYTES, sizeof(int), OUTPUT_PIECE_BYTES,
-                                  sizeof(size_t)};
+    const uint64_t arguments[] = {OUTPUT_PIECE_BYTES, sizeof(int), sizeof(size_t),
+ OUTPUT_PIECE_BYTES};
     char text[OUTPUT_PIECE_BYTES];
     size_t size = 0;
     int descriptor = 0;
@@ -30,8 +30,8 @@ static bool print_next_piece(void)
     put_value(&call.message, arguments, sizeof arguments);
     if (!call_send(&call)) {
         take_output(&call.reply, &descriptor, sizeof descriptor);
-        take_output(&call.reply, text, sizeof text);
         take_output(&call.reply, &size, sizeof size);
+        take_output(&call.reply, text, sizeof text);
         fwrite(text, 1, smaller(size, sizeof text), descriptor == STDOUT_FILENO ? stdout : stderr);
     }
     call_end(&call, CUDA_SUCCESS);
