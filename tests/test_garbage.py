@@ -19,7 +19,7 @@ from access import ADMITTED, TLS, dial, preface, prove, secret_of, secure
 
 start_site = pytest.fixture(site_starter)
 
-HELLO = struct.pack("<4I", 0x76756C63, 1, 1, 0).ljust(16 + 8 + 32 * 16 + 8192, b"\0")
+HELLO = struct.pack("<4I", 0x76756C63, 2, 1, 0).ljust(16 + 8 + 32 * 16 + 8192, b"\0")
 CONTROL_CHANNEL = 1
 CHANNEL_BYTES, REQUESTS_AT, REPLIES_AT, REPLIED_AT = 644 * 1024, 4096, 516 * 1024, 128
 CU_INIT, TAKE_OUTPUT, INVALID_VALUE = 1, 3, 1
@@ -143,7 +143,8 @@ def test_garbage_for_a_gateway(start_site):
             parcel(CHANNEL, 0xFFFFFFFF),
             parcel(WRITE, start=4096, size=2**63, payload=b"few bytes"),
             parcel(BULK, start=4096, size=2**40),
-            parcel(MAP, token=1, size=2**46) + parcel(UNMAP, start=2**64 - 4096, size=8192),
+            parcel(MAP, token=1, size=2**46)
+ + parcel(UNMAP, start=2**64 - 4096, size=8192),
             b"".join(frame(dice.randbytes(40)) for _ in range(1000)),
         ):
             trials.append((session_connection(site), garbage))

@@ -64,7 +64,7 @@ def test_files_from_windows_read_like_clean_ones(generate, start, newline):
 
 def test_the_order_of_lines_does_not_change_the_wire(generate):
     files = generate("\n".join(reversed(DESCRIPTION.splitlines())))[1]
-    for name in ("call_numbers.h", "call_traits.c", "client_calls.c", "worker_calls.c"):
+    for name in ("call_numbers.h", "call_traits.c", "client_stubs.c", "worker_calls.c"):
         assert files[name] == expected_files()[name]
 
 

@@ -18,7 +18,7 @@ from harness import PATIENCE, finish, wait_until
 
 from access import await_log
 
-MAGIC, VERSION = 0x76756C63, 1
+MAGIC, VERSION = 0x76756C63, 2
 CUDA, NVML = 1, 2
 WELCOME_BYTES = 512
 

@@ -22,7 +22,7 @@ from harness import PATIENCE, ROOT, finish, wait_until
 
 from access import await_log, network_address, new_token
 
-MAGIC, CUDA, CONTROL = 0x76756C63, 1, 3
+MAGIC, VERSION, CUDA, CONTROL = 0x76756C63, 2, 1, 3
 LIST, ROOM, KILL, SUSPEND = 1, 2, 3, 4
 MIB, GIB = 1 << 20, 1 << 30
 
@@ -115,7 +115,7 @@ def greet(address, service, inquiry=(0, 0, 0, 0), user=None):
         connection.connect(address.removeprefix("unix:"))
     finally:
         os.seteuid(own_user)
-    connection.sendall(struct.pack("<4IQ4I496x8192x", MAGIC, 1, service, 0, 0, *inquiry))
+    connection.sendall(struct.pack("<4IQ4I496x8192x", MAGIC, VERSION, service, 0, 0, *inquiry))
     return connection, connection.recv(512)[8:].rstrip(b"\0").decode()
 
 
@@ -389,7 +389,7 @@ def test_any_answer_is_printed_safely_or_refused(build, short_path):
             connection, _ = mock.accept()
             with connection:
                 connection.recv(8728, socket.MSG_WAITALL)
-                connection.sendall(struct.pack("<2I504x", MAGIC, 1) + answer)
+                connection.sendall(struct.pack("<2I504x", MAGIC, VERSION) + answer)
 
         thread = threading.Thread(target=serve, daemon=True)
         thread.start()

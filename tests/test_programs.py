@@ -6,7 +6,7 @@ import pytest
 from harness import MODES, ROOT, assert_passes_silently
 
 TWO_DEVICES = {"CULVERT_SIM_DEVICES": "2"}
-CONCURRENT_FILES = {"host_functions", "ordering"}
+CONCURRENT_FILES = {"captures", "flags", "host_functions", "ordering"}
 
 
 def cases_in(*patterns):
@@ -33,12 +33,6 @@ def test_static_runtime(build, start_server, case, mode):
 @pytest.mark.parametrize("case", list(cases_in("launches.cu", "variables.cu")))
 def test_shared_runtime(build, server, case, mode):
     assert_passes_silently(server.run(build.program("cases-shared"), case, env=MODES[mode]))
-
-
-@pytest.mark.parametrize("case", list(cases_in("registered.cu")))
-def test_strict_mirroring(build, server, case):
-    result = server.run(build.program("cases"), case, env={"CULVERT_MIRROR": "strict"})
-    assert_passes_silently(result)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -11,7 +11,7 @@ from test_programs import TWO_DEVICES, cases_in
 from tls_server import TlsServer
 
 DIFFERENT = {"two_gibibytes_can_be_pinned", "an_exported_descriptor_leads_to_the_same_memory"}
-MEMORY_FILES = "coherence.cu", "registered.cu", "graphs.cu", "variables.cu"
+MEMORY_FILES = "captures.cu", "coherence.cu", "flags.cu", "registered.cu", "graphs.cu", "variables.cu"
 
 
 def alike(*patterns):
@@ -42,12 +42,6 @@ def test_over_tls(remote, case):
 @pytest.mark.parametrize("case", alike(*MEMORY_FILES))
 def test_host_memory_in_other_modes(remote, case, settings):
     assert_passes_silently(run_case(remote, case, settings | {"CULVERT_TEST_SEEDS": "1"}))
-
-
-def test_only_strict_mode_finds_an_address_in_two_halves(remote):
-    case = "store_through_an_address_in_two_halves"
-    assert run_case(remote, case).stdout == "0\n"
-    assert run_case(remote, case, {"CULVERT_MIRROR": "strict"}).stdout == "77\n"
 
 
 def test_a_descriptor_is_refused_with_the_reason(remote):

@@ -46,7 +46,7 @@ static void parse_mapping(char *line, struct mapping *mapping)
     mapping->path = at + strspn(at, " ");
 }
 
-// It need not pass over the mappings below. False if the text must be read from `*from` on.
+// Unlike the text, it need not pass over the mappings below. False if the text must be read from `*from` on.
 static bool query_each(int file, uint64_t *from, maps_visitor *visit, void *argument)
 {
     for (char name[PATH_MAX];;) {
@@ -71,7 +71,7 @@ bool maps_walk_from(uint64_t from, maps_visitor *visit, void *argument)
         return false;
     char *line = NULL;
     size_t capacity = 0;
-    for (bool more = !query_each(fileno(file), &from, visit, argument);
+    for (bool more = !from || !query_each(fileno(file), &from, visit, argument);
          more && getline(&line, &capacity, file) > 0;) {
         struct mapping mapping;
         parse_mapping(line, &mapping);

@@ -92,6 +92,7 @@ ACTOR(wait_for_the_only_busy_stream_and_then_the_device)
 {
     uint32_t *words = device_words(2);
     cudaStream_t stream = new_stream();
+    OK(cudaMemsetAsync(words, 0, sizeof *words));
     OK(cudaDeviceSynchronize());
     for (int i = 0; i < 2; i++)
         OK(cudaMemsetAsync(words + i, 0, sizeof *words, stream));

@@ -27,7 +27,7 @@ static void after_call(const struct call *call, CUresult result)
 {
     if (call_traits[call->number].effect != EFFECT_QUERY)
         mirrors_pull();
-    if (result == CUDA_ERROR_ILLEGAL_ADDRESS)
+    if (connection.remote && result == CUDA_ERROR_ILLEGAL_ADDRESS)
         remote_explain_fault();
 }
 

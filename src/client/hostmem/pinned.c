@@ -108,7 +108,7 @@ static CUresult pin_pages(struct chunk *chunk)
     if (result)
         release(chunk);
     else if (is_fenced)
-        remote_note_copy_only(chunk->span, chunk->alias);
+        remote_tell((struct memory_command){COMMAND_COPY_ONLY, 0, chunk->alias, chunk->span});
     else if (!chunk->is_internal)
         remote_expose(chunk->span, true);
     return result;

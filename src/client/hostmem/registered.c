@@ -101,7 +101,7 @@ static CUresult add(struct allocation wanted)
                  : REFUSE("registering memory that is partly at the worker's own addresses",
                           "align it to pages, or turn address randomisation on");
     if (!result && wanted.copy_only)
-        remote_note_copy_only(wanted.span, alias);
+        remote_tell((struct memory_command){COMMAND_COPY_ONLY, 0, alias, wanted.span});
     if (!result && !allocation_add(wanted)) {
         worker_unregister(wanted.context, wanted.copy_start);
         result = CUDA_ERROR_OUT_OF_MEMORY;

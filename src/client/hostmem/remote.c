@@ -5,8 +5,6 @@
 #include "client/rpc/channels.h"
 #include "coherence/scan.h"
 
-static atomic_bool has_had_copy_only_memory;
-
 // If the gateway is gone, the next call finds out.
 void remote_tell(struct memory_command command)
 {
@@ -105,15 +103,14 @@ bool remote_is_strict(void)
     return mode;
 }
 
-void remote_note_copy_only(struct span span, uint64_t alias)
-{
-    has_had_copy_only_memory = true;
-    remote_tell((struct memory_command){COMMAND_COPY_ONLY, 0, alias, span});
-}
-
 void remote_explain_fault(void)
 {
-    if (has_had_copy_only_memory)
+    state_lock();
+    const struct allocation *at = allocation_first(0, UINT64_MAX);
+    while (at && !at->copy_only)
+        at = allocation_first(span_end(at->span), UINT64_MAX);
+    state_unlock();
+    if (at)
         log_once(LOG_ERROR,
                  "a kernel used an illegal address. If that was host memory whose address no call "
                  "had shown, set CULVERT_MIRROR=strict, which lets remote kernels reach all of it");

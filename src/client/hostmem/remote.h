@@ -21,8 +21,5 @@ void remote_expose_named(const struct call *call);
 // Whether CULVERT_MIRROR says to expose all host memory from the start.
 bool remote_is_strict(void);
 
-// Marks memory that has just been registered at an alias.
-void remote_note_copy_only(struct span span, uint64_t alias);
-
 // Says, once, what a kernel's fault may be due to.
 void remote_explain_fault(void);

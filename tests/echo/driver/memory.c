@@ -1,4 +1,6 @@
 // Pointer attributes, and the calls that cuda.h defines in terms of others.
+#include <stdlib.h>
+
 #include "driver/codecs.h"
 
 static CUresult answer_attribute(void *output, CUpointer_attribute attribute, CUdeviceptr pointer)
@@ -81,4 +83,17 @@ CUresult cuMemDiscardAndPrefetchBatchAsync(CUdeviceptr *starts, size_t *sizes, s
 {
     return cuMemPrefetchBatchAsync(starts, sizes, count, locations, first_uses, location_count,
                                    flags, stream);
+}
+
+// The worker uses these two to wait for a context.
+CUresult cuMemHostAlloc(void **memory, size_t size, unsigned flags)
+{
+    *memory = flags ? NULL : malloc(size);
+    return *memory ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuMemFreeHost(void *memory)
+{
+    free(memory);
+    return CUDA_SUCCESS;
 }

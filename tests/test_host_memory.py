@@ -1,0 +1,77 @@
+"""What culvert promises of host memory beyond what a case can state for NVIDIA's driver too."""
+
+from pathlib import Path
+
+import pytest
+from harness import assert_passes_silently, finish
+from test_programs import cases_in
+from test_remote import remote as remote
+from test_remote import run_case
+from test_waits import traced_calls
+
+USERFAULTFD = "323"
+UNSEEN_ADDRESSES = "in_two_halves", "in_a_packed_record", "that_was_registered_later"
+
+
+@pytest.fixture(params=["server", "remote"])
+def any_server(build, request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.mark.parametrize("way", UNSEEN_ADDRESSES)
+def test_a_local_kernel_reaches_an_address_that_no_call_has_shown(server, way):
+    result = run_case(server, f"store_through_an_address_{way}")
+    assert (result.stdout, result.stderr) == ("0 77\n", "")
+
+
+@pytest.mark.parametrize("way", UNSEEN_ADDRESSES)
+def test_a_remote_kernel_faults_there_unless_the_mode_is_strict(remote, way):
+    result = run_case(remote, f"store_through_an_address_{way}")
+    (line,) = result.stderr.splitlines()
+    assert result.stdout == "700 0\n" and "CULVERT_MIRROR=strict" in line
+    result = run_case(remote, f"store_through_an_address_{way}", {"CULVERT_MIRROR": "strict"})
+    assert (result.stdout, result.stderr) == ("0 77\n", "")
+
+
+@pytest.mark.parametrize("case", list(cases_in("own_pages.cu")))
+def test_pages_move_where_userfaultfd_is_forbidden(build, server, case):
+    if build.sanitizers:
+        pytest.skip("the sanitizer's runtime must be loaded first")
+    lesser = {
+        "LD_PRELOAD": str(build.program("liblesser-kernel.so")),
+        "CULVERT_TEST_MISSING_CALL": USERFAULTFD,
+    }
+    assert_passes_silently(run_case(server, case, lesser))
+
+
+def test_freeing_pinned_memory_waits_for_every_context(any_server):
+    assert_passes_silently(run_case(any_server, "free_pinned_memory_that_another_context_uses"))
+
+
+def test_a_destroyed_graph_gives_back_what_it_borrowed(build, any_server):
+    command = build.program("cases"), "let_graphs_come_and_go"
+    client = build.start(*command, env=any_server.client_environment())
+    counts = []
+    for _ in range(3):
+        assert client.stdout.readline() == "ready\n"
+        counts.append(Path(f"/proc/{client.pid}/maps").read_text().count("culvert-registered"))
+        print(file=client.stdin, flush=True)
+    assert_passes_silently(finish(client))
+    assert counts == [1, 2, 2]  # the latest launch's loan lasts until the next call
+
+
+def test_a_capture_does_not_make_other_streams_wait(build, any_server, tmp_path):
+    settings = any_server.client_environment()
+    calls = traced_calls(build, "launch_beside_a_capture", settings, tmp_path / "trace")
+    launches = [call["cat"] for call in calls if call["name"] == "cuLaunchKernel"]
+    assert launches[-2:] == ["waiting", "queued"]
+
+
+def test_gpus_are_listed_before_the_cpu_as_accessors(server):
+    assert run_case(server, "list_the_accessors_of_managed_memory").stdout == "0 -1 -2\n"
+
+
+def test_a_large_prefetch_says_once_that_nothing_moves(server):
+    result = run_case(server, "prefetch_much_managed_memory")
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 0 and "stays on the host" in line
