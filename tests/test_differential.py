@@ -5,6 +5,8 @@ import os
 
 import pytest
 from harness import MODES
+from test_host_memory import any_server as any_server
+from test_remote import remote as remote
 
 STEPS = 400
 SEEDS = range(1, 1 + int(os.environ.get("CULVERT_TEST_SEEDS", "4")))
@@ -26,10 +28,10 @@ def first_difference(direct, forwarded):
 @pytest.mark.concurrent
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("seed", SEEDS)
-def test_transcripts_agree(build, server, seed, mode):
+def test_transcripts_agree(build, any_server, seed, mode):
     command = build.program("differential"), seed, STEPS // 3 if build.sanitizers else STEPS
     direct = transcript_of(build.run_on_simulator(*command))
-    forwarded = transcript_of(server.run(*command, env=MODES[mode]))
+    forwarded = transcript_of(build.run(*command, env=any_server.client_environment() | MODES[mode]))
     difference = first_difference(direct, forwarded)
     assert difference is None, difference
 

@@ -1,101 +1,55 @@
-// `differential SEED STEPS` makes random driver calls from several threads, and prints their
-// results and the hashes of the memory they leave. Every use of a buffer is ordered after the last
-// one in a way that CUDA guarantees, so the output depends on the seed alone: it must be the same
-// on a driver and through culvert. Two teams run at once, each with its own objects.
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/mman.h>
-
+// `differential SEED STEPS [MOVE...]` makes random driver calls from several threads, and prints
+// their results and the hashes of the memory they leave. Every use of a buffer is ordered after the
+// last one in a way that CUDA guarantees, so the output depends on the seed alone: it must be the
+// same on a driver and through culvert. Two teams run at once, each with its own objects. Naming
+// moves leaves the others out.
+#include <algorithm>
 #include <shared_mutex>
 
-#include "kernels_ptx.h"
-#include "team.h"
+#include "player.h"
 
-#define CALL(...) call(#__VA_ARGS__, [&] { return __VA_ARGS__; })
+#define MOVE(name, is_alone) {#name, &Moves::name, is_alone}
 
 constexpr int TEAMS = 2;
-constexpr unsigned SIZE_BITS = 20; // of a buffer, in words
-constexpr size_t OFFSET_IN_PAGE = 3000;
+constexpr useconds_t SLOW_US = 2000;
 
-// One team's device-wide wait would break the other's capture, and only sometimes.
-static std::shared_mutex no_capture;
+// One team's device-wide wait would break the other's capture or wait for its gate, and only
+// sometimes.
+static std::shared_mutex device;
 
-enum Kind {
-    DEVICE,
-    POOLED,
-    MANAGED,
-    PINNED,
-    REGISTERED,
-    PAGEABLE,
-    KIND_COUNT
-};
-
-struct Stream {
-    CUstream handle = nullptr; // the first of a team's stays null: the legacy stream
-    bool blocking = true;
-};
-
-struct Buffer {
-    Kind kind = PAGEABLE;
-    CUdeviceptr address = 0;
-    size_t size = 0;
-    Stream *last_user = nullptr; // null when all work on it is known to be done
-
-    uint8_t *bytes() const
-    {
-        return (uint8_t *)address;
-    }
-
-    bool is_on_host() const
-    {
-        return kind >= PINNED;
-    }
-};
-
-// Not from malloc: a sanitizer's heap has the same addresses in the worker, and kernels here use
-// registered memory by its host address.
-static CUdeviceptr map_unaligned(size_t size)
-{
-    void *pages = mmap(nullptr, OFFSET_IN_PAGE + size, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return pages == MAP_FAILED ? 0 : (CUdeviceptr)pages + OFFSET_IN_PAGE;
-}
-
-static CUresult poll(const std::function<CUresult()> &query)
-{
-    CUresult result;
-    while ((result = query()) == CUDA_ERROR_NOT_READY)
-        std::this_thread::yield();
-    return result;
-}
-
-class Player : public Team
+class Moves : public Player
 {
   public:
-    using Team::Team;
+    using Player::Player;
 
-    void play(long steps)
+    void play(long steps, const std::vector<std::string> &chosen)
     {
-        static void (Player::*const moves[])() = {
-            &Player::copy,          &Player::copy,         &Player::copy_rows,
-            &Player::fill,          &Player::launch_add,   &Player::launch_folds,
-            &Player::launch_folds,  &Player::launch_oddly, &Player::change_attribute,
-            &Player::host_function, &Player::write_value,  &Player::inspect,
-            &Player::inspect,       &Player::ask_pointer,  &Player::overrun,
-            &Player::renew_buffer,  &Player::renew_stream, &Player::renew_event,
-            &Player::replay_graph};
+        static const Move all[] = {
+            MOVE(copy, false), MOVE(copy, false), MOVE(copy_rows, false), MOVE(fill, false),
+            MOVE(launch_add, false), MOVE(launch_folds, false), MOVE(launch_folds, false),
+            MOVE(launch_oddly, false), MOVE(change_attribute, false), MOVE(host_function, false),
+            MOVE(write_value, false), MOVE(inspect, false), MOVE(inspect, false),
+            MOVE(ask_pointer, false), MOVE(overrun, false), MOVE(renew_buffer, false),
+            MOVE(renew_stream, false), MOVE(renew_event, false), MOVE(replay_graph, true),
+            MOVE(poll_flag, false), MOVE(follow_pointer, false), MOVE(upload_slowly, false),
+            MOVE(launch_graph, false), MOVE(launch_graph, false), MOVE(renew_graph, true),
+            MOVE(work_beside_a_capture, true), MOVE(fill_behind_a_gate, true)};
+        for (const Move &move : all)
+            if (chosen.empty() || std::count(chosen.begin(), chosen.end(), move.name))
+                moves.push_back(move);
         {
-            std::shared_lock<std::shared_mutex> lock(no_capture);
+            std::shared_lock<std::shared_mutex> lock(device);
             set_up();
+            CALL(cuMemAllocHost((void **)&flag, sizeof *flag));
+            *flag = 0;
         }
-        while (steps--) {
-            auto move = any_of(moves);
-            bool captures = move == &Player::replay_graph;
-            captures ? no_capture.lock() : no_capture.lock_shared();
-            (this->*move)();
-            captures ? no_capture.unlock() : no_capture.unlock_shared();
+        while (steps-- && !moves.empty()) {
+            Move move = moves[below(moves.size())];
+            move.is_alone ? device.lock() : device.lock_shared();
+            (this->*move.make)();
+            move.is_alone ? device.unlock() : device.unlock_shared();
         }
-        std::shared_lock<std::shared_mutex> lock(no_capture);
+        std::shared_lock<std::shared_mutex> lock(device);
         for (Buffer &buffer : buffers) {
             note_hash(buffer);
             release(buffer);
@@ -103,153 +57,15 @@ class Player : public Team
     }
 
   private:
-    CUfunction fold_word, add_to_each;
-    Stream streams[4];
-    CUevent events[3];
-    Buffer buffers[8];
+    struct Move {
+        const char *name;
+        void (Moves::*make)();
+        bool is_alone;
+    };
 
-    void set_up()
-    {
-        CUmodule module;
-        CALL(cuModuleLoadData(&module, KERNELS_PTX));
-        CALL(cuModuleGetFunction(&fold_word, module, "fold_word"));
-        CALL(cuModuleGetFunction(&add_to_each, module, "add_to_each"));
-        for (size_t i = 1; i < std::size(streams); i++)
-            create(streams[i]);
-        for (CUevent &event : events)
-            CALL(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
-        allocate(buffers[0], DEVICE); // so that there always is one that kernels can use
-        for (size_t i = 1; i < std::size(buffers); i++)
-            allocate(buffers[i], Kind(below(KIND_COUNT)));
-    }
-
-    void create(Stream &stream)
-    {
-        stream.blocking = below(2);
-        CALL(cuStreamCreate(&stream.handle, stream.blocking ? 0 : CU_STREAM_NON_BLOCKING));
-    }
-
-    void allocate(Buffer &buffer, Kind kind)
-    {
-        size_t size = sizeof(uint32_t) * (1 + random_size(&dice, SIZE_BITS));
-        Stream &stream = any_of(streams);
-        buffer = {kind, 0, size, &stream};
-        if (kind == DEVICE)
-            CALL(cuMemAlloc(&buffer.address, size));
-        else if (kind == POOLED)
-            CALL(cuMemAllocAsync(&buffer.address, size, stream.handle));
-        else if (kind == MANAGED)
-            CALL(cuMemAllocManaged(&buffer.address, size, CU_MEM_ATTACH_GLOBAL));
-        else if (kind == PINNED)
-            CALL(cuMemAllocHost((void **)&buffer.address, size));
-        else
-            buffer.address = map_unaligned(size);
-        if (kind == REGISTERED)
-            CALL(cuMemHostRegister(buffer.bytes(), size, CU_MEMHOSTREGISTER_DEVICEMAP));
-        if (!buffer.address) {
-            printf("%scannot allocate\n", transcript.c_str());
-            exit(1);
-        }
-        if (kind >= MANAGED) {
-            random_fill(&dice, buffer.bytes(), size);
-            buffer.last_user = nullptr;
-            return;
-        }
-        std::vector<uint8_t> first(size);
-        random_fill(&dice, first.data(), size);
-        CALL(cuMemcpyHtoDAsync(buffer.address, first.data(), size, stream.handle));
-    }
-
-    void release(Buffer &buffer)
-    {
-        if (buffer.kind == POOLED) {
-            CUstream stream = use(buffer);
-            CALL(cuMemFreeAsync(buffer.address, stream));
-            return;
-        }
-        settle(buffer);
-        if (buffer.kind == DEVICE || buffer.kind == MANAGED)
-            CALL(cuMemFree(buffer.address));
-        if (buffer.kind == PINNED)
-            CALL(cuMemFreeHost(buffer.bytes()));
-        if (buffer.kind == REGISTERED)
-            CALL(cuMemHostUnregister(buffer.bytes()));
-        if (buffer.kind >= REGISTERED)
-            munmap(buffer.bytes() - OFFSET_IN_PAGE, OFFSET_IN_PAGE + buffer.size);
-    }
-
-    // Waits on the host for the buffer's last use.
-    void settle(Buffer &buffer)
-    {
-        if (!buffer.last_user)
-            return;
-        CUstream stream = buffer.last_user->handle;
-        CUevent event = any_of(events);
-        uint64_t way = below(5);
-        if (way >= 3)
-            CALL(cuEventRecord(event, stream));
-        if (way == 0)
-            CALL(cuStreamSynchronize(stream));
-        else if (way == 1)
-            CALL(cuCtxSynchronize());
-        else if (way == 2)
-            call("cuStreamQuery", [&] { return poll([&] { return cuStreamQuery(stream); }); });
-        else if (way == 3)
-            CALL(cuEventSynchronize(event));
-        else
-            call("cuEventQuery", [&] { return poll([&] { return cuEventQuery(event); }); });
-        buffer.last_user = nullptr;
-    }
-
-    // Orders the stream's next work after the buffer's last use.
-    CUstream use(Buffer &buffer, Stream &stream)
-    {
-        Stream *last = buffer.last_user;
-        bool implied = !last || last == &stream ||
-                       (last->blocking && stream.blocking && (!last->handle || !stream.handle));
-        if (!implied && below(4) == 0) {
-            settle(buffer);
-        } else if (!implied) {
-            CUevent event = any_of(events);
-            CALL(cuEventRecord(event, last->handle));
-            CALL(cuStreamWaitEvent(stream.handle, event, 0));
-        } else if (last && last != &stream) {
-            // The implied order takes hold only with work, and the call to come may be refused.
-            CUevent event = any_of(events);
-            CALL(cuEventRecord(event, stream.handle));
-        }
-        buffer.last_user = &stream;
-        return stream.handle;
-    }
-
-    CUstream use(Buffer &buffer)
-    {
-        return use(buffer, buffer.last_user && below(2) ? *buffer.last_user : any_of(streams));
-    }
-
-    Buffer &any_for_the_device()
-    {
-        Buffer &buffer = any_of(buffers);
-        return buffer.kind == PAGEABLE ? buffers[0] : buffer;
-    }
-
-    CUdeviceptr any_word_of(const Buffer &buffer)
-    {
-        return buffer.address + sizeof(uint32_t) * below(buffer.size / sizeof(uint32_t));
-    }
-
-    std::pair<Buffer *, Buffer *> any_pair()
-    {
-        size_t first = below(std::size(buffers));
-        size_t second = (first + 1 + below(std::size(buffers) - 1)) % std::size(buffers);
-        Buffer &to = buffers[first], &from = buffers[second];
-        // CUDA does not promise that a copy within the host follows its stream.
-        if (to.is_on_host() && from.is_on_host()) {
-            settle(to);
-            settle(from);
-        }
-        return {&to, &from};
-    }
+    std::vector<Move> moves;
+    uint32_t *flag;
+    uint32_t flag_value = 0;
 
     void copy()
     {
@@ -362,7 +178,7 @@ class Player : public Team
     void host_function()
     {
         Buffer &buffer = any_of(buffers);
-        if (buffer.kind != PINNED && buffer.kind != REGISTERED)
+        if (buffer.kind != PINNED && !buffer.is_registered())
             return;
         CUstream stream = use(buffer);
         CUhostFn scramble = [](void *word) { *(uint32_t *)word = *(uint32_t *)word * 3 + 1; };
@@ -378,24 +194,6 @@ class Player : public Team
         CUdeviceptr word = any_word_of(buffer);
         uint32_t value = random_word(&dice);
         CALL(cuStreamWriteValue32(stream, word, value, CU_STREAM_WRITE_VALUE_DEFAULT));
-    }
-
-    void note_hash(Buffer &buffer)
-    {
-        std::vector<uint8_t> copy(buffer.size);
-        if (buffer.kind < MANAGED) {
-            CUstream stream = use(buffer);
-            CALL(cuMemcpyDtoHAsync(copy.data(), buffer.address, buffer.size, stream));
-        } else {
-            settle(buffer);
-            memcpy(copy.data(), buffer.bytes(), buffer.size);
-        }
-        uint64_t hash = 0;
-        for (size_t at = 0; at < copy.size(); at += sizeof(uint32_t))
-            hash = (hash ^ *(uint32_t *)&copy[at]) * 0x100000001b3;
-        note("hash of buffer " + std::to_string(&buffer - buffers) + ", kind " +
-                 std::to_string(buffer.kind),
-             hash);
     }
 
     void inspect()
@@ -464,31 +262,171 @@ class Player : public Team
     void replay_graph()
     {
         Buffer &buffer = any_for_the_device();
-        CUstream recorder;
-        CUgraph graph = nullptr;
-        CUgraphExec executable = nullptr;
         CUdeviceptr word = any_word_of(buffer);
-        CALL(cuStreamCreate(&recorder, CU_STREAM_NON_BLOCKING));
-        CALL(cuStreamBeginCapture(recorder, CU_STREAM_CAPTURE_MODE_RELAXED));
-        CALL(cuMemsetD32Async(word, 9, 1, recorder));
-        CALL(fold_burst(buffer.address, 3, recorder));
-        CALL(cuStreamEndCapture(recorder, &graph));
-        CALL(cuStreamDestroy(recorder));
-        CALL(cuGraphInstantiate(&executable, graph, 0));
-        CALL(cuGraphDestroy(graph));
+        CUgraphExec executable = capture([&](CUstream recorder) {
+            CALL(cuMemsetD32Async(word, 9, 1, recorder));
+            CALL(fold_burst(buffer.address, 3, recorder));
+        });
         for (uint64_t replays = 1 + below(3); replays; replays--) {
             CUstream stream = use(buffer);
             CALL(cuGraphLaunch(executable, stream));
         }
         CALL(cuGraphExecDestroy(executable));
     }
+
+    // The host reads the buffer once it has seen a flag, with no call in between.
+    void poll_flag()
+    {
+        Buffer &buffer = any_for_the_device();
+        if (buffer.kind < MANAGED)
+            return;
+        CUstream stream = use(buffer);
+        uint32_t count = buffer.size / sizeof(uint32_t), amount = 0x01010101;
+        void *arguments[] = {&buffer.address, &count, &amount};
+        use(buffers[0], *buffer.last_user);
+        if (below(2))
+            CALL(cuLaunchKernel(add_to_each, count / 256 + 1, 1, 1, 256, 1, 1, 0, stream, arguments,
+                                nullptr));
+        else
+            CALL(cuMemcpyAsync(buffer.address, buffers[0].address,
+                               std::min(buffer.size, buffers[0].size), stream));
+        if (CALL(cuStreamWriteValue32(stream, (CUdeviceptr)flag, ++flag_value, 0)))
+            return;
+        while (__atomic_load_n(flag, __ATOMIC_ACQUIRE) != flag_value)
+            std::this_thread::yield();
+        buffer.last_user = nullptr;
+        note_hash(buffer);
+    }
+
+    // A kernel finds one buffer's address in another.
+    void follow_pointer()
+    {
+        auto [target, table] = any_pair();
+        if (target->kind == PAGEABLE || table->kind == PAGEABLE || table->size < sizeof(void *))
+            return;
+        CUdeviceptr word = any_word_of(*target);
+        CUdeviceptr link = table->address + sizeof word * below(table->size / sizeof word);
+        Stream &user = any_of(streams);
+        if (table->kind >= MANAGED) {
+            settle(*table);
+            *(CUdeviceptr *)link = word;
+        }
+        use(*target, user);
+        CUstream stream = use(*table, user);
+        if (table->kind < MANAGED)
+            CALL(cuMemcpyHtoDAsync(link, &word, sizeof word, stream));
+        uint32_t value = random_word(&dice);
+        void *arguments[] = {&link, &value};
+        CALL(cuLaunchKernel(store_through_link, 1, 1, 1, 1, 1, 1, 0, stream, arguments, nullptr));
+        CALL(cuMemsetD32Async(link, 0, 2, stream)); // an address would differ between runs
+    }
+
+    void upload_slowly()
+    {
+        Buffer &source = any_for_the_device();
+        if (!source.is_on_host())
+            return;
+        use(buffers[0]);
+        CUstream stream = use(source, *buffers[0].last_user);
+        CUhostFn raise = [](void *word) { usleep(SLOW_US), ++*(uint32_t *)word; };
+        CALL(cuLaunchHostFunc(stream, raise, source.bytes()));
+        CALL(cuMemcpyHtoDAsync(buffers[0].address, source.bytes(),
+                               std::min(source.size, buffers[0].size), stream));
+    }
+
+    // The source is written after its upload has been queued, and then another stream opens a gate.
+    void fill_behind_a_gate()
+    {
+        Buffer &source = any_for_the_device();
+        if (!source.is_on_host())
+            return;
+        CUstream held, opener;
+        CUdeviceptr gate;
+        settle(source);
+        settle(buffers[0]);
+        CALL(cuMemAlloc(&gate, sizeof(uint32_t)));
+        CALL(cuStreamCreate(&held, CU_STREAM_NON_BLOCKING));
+        CALL(cuStreamCreate(&opener, CU_STREAM_NON_BLOCKING));
+        CALL(cuMemsetD32Async(gate, 0, 1, held));
+        CALL(cuStreamSynchronize(held));
+        CALL(cuStreamWaitValue32(held, gate, 1, CU_STREAM_WAIT_VALUE_EQ));
+        CALL(cuMemcpyHtoDAsync(buffers[0].address, source.bytes(),
+                               std::min(source.size, buffers[0].size), held));
+        usleep(SLOW_US);
+        *(uint32_t *)source.bytes() = random_word(&dice);
+        CALL(cuStreamWriteValue32(opener, gate, 1, 0));
+        CALL(cuStreamSynchronize(held));
+        CALL(cuStreamDestroy(held));
+        CALL(cuStreamDestroy(opener));
+        CALL(cuMemFree(gate));
+        note_hash(buffers[0]);
+    }
+
+    CUgraphExec capture(const std::function<void(CUstream)> &work)
+    {
+        CUstream recorder;
+        CUgraph graph = nullptr;
+        CUgraphExec executable = nullptr;
+        CALL(cuStreamCreate(&recorder, CU_STREAM_NON_BLOCKING));
+        CALL(cuStreamBeginCapture(recorder, CU_STREAM_CAPTURE_MODE_RELAXED));
+        is_capturing = true;
+        work(recorder);
+        is_capturing = false;
+        CALL(cuStreamEndCapture(recorder, &graph));
+        CALL(cuStreamDestroy(recorder));
+        CALL(cuGraphInstantiate(&executable, graph, 0));
+        CALL(cuGraphDestroy(graph));
+        return executable;
+    }
+
+    void work_beside_a_capture()
+    {
+        CUgraphExec unused = capture([&](CUstream) {
+            for (uint64_t count = 1 + below(6); count; count--)
+                if (Move move = moves[below(moves.size())]; !move.is_alone)
+                    (this->*move.make)();
+        });
+        CALL(cuGraphExecDestroy(unused));
+    }
+
+    // The old graph may still be running.
+    void renew_graph()
+    {
+        Graph &graph = any_of(graphs);
+        destroy(graph);
+        Buffer *ends[] = {buffers, buffers + 1 + below(std::size(buffers) - 1)};
+        bool uploads = below(2), has_function = ends[1]->is_on_host() && below(2);
+        size_t size = 1 + below(std::min(ends[0]->size, ends[1]->size));
+        graph.to = ends[!uploads];
+        graph.from = ends[uploads];
+        graph.executable = capture([&](CUstream recorder) {
+            CUhostFn raise = [](void *word) { ++*(uint32_t *)word; };
+            if (has_function)
+                CALL(cuLaunchHostFunc(recorder, raise, ends[1]->bytes()));
+            CALL(cuMemcpyAsync(graph.to->address, graph.from->address, size, recorder));
+        });
+    }
+
+    // A plain copy uses pageable memory at once, so it could not be ordered after the graph.
+    void launch_graph()
+    {
+        Graph &graph = any_of(graphs);
+        if (!graph.executable)
+            return;
+        use(*graph.to);
+        CUstream stream = use(*graph.from, *graph.to->last_user);
+        CALL(cuGraphLaunch(graph.executable, stream));
+        for (Buffer *buffer : {graph.to, graph.from})
+            if (buffer->kind == PAGEABLE)
+                settle(*buffer);
+    }
 };
 
 int main(int argc, char **argv)
 {
     CUcontext context;
-    if (argc != 3) {
-        fprintf(stderr, "usage: %s SEED STEPS\n", argv[0]);
+    if (argc < 3) {
+        fprintf(stderr, "usage: %s SEED STEPS [MOVE...]\n", argv[0]);
         return 2;
     }
     if (cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0)) {
@@ -499,8 +437,8 @@ int main(int argc, char **argv)
     std::vector<std::thread> directors;
     for (int team = 0; team < TEAMS; team++)
         directors.emplace_back([&, team] {
-            Player player(context, strtoull(argv[1], nullptr, 10) * TEAMS + team);
-            player.play(atol(argv[2]));
+            Moves player(context, strtoull(argv[1], nullptr, 10) * TEAMS + team);
+            player.play(atol(argv[2]), {argv + 3, argv + argc});
             transcripts[team] = player.transcript;
         });
     for (int team = 0; team < TEAMS; team++) {

@@ -27,6 +27,10 @@ static const char KERNELS_PTX[] =
     "  ret;\n"
     "}\n"
 
+    ".visible .entry store_through_link(.param .u64 link, .param .u32 value) {\n"
+    "  .reg .u64 %a; .reg .u32 %v;\n"
+    "  ld.param.u64 %a, [link]; ld.param.u32 %v, [value]; ld.u64 %a, [%a]; st.u32 [%a], %v; ret;\n"
+    "}\n"
     ".visible .entry add_to_each(.param .u64 words, .param .u32 count, .param .u32 amount) {\n"
     "  .reg .pred %p<1>;  .reg .b32 %r<3>;  .reg .b64 %a<1>;\n"
     "  mov.u32 %r0, %ctaid.x;  mov.u32 %r1, %ntid.x;  mov.u32 %r2, %tid.x;\n"
