@@ -235,7 +235,8 @@ class Moves : public Player
     void renew_buffer()
     {
         Buffer &buffer = any_of(buffers);
-        note_hash(buffer);
+        if (below(2))
+            note_hash(buffer);
         release(buffer);
         allocate(buffer, &buffer == buffers ? DEVICE : Kind(below(KIND_COUNT)));
     }
@@ -349,12 +350,14 @@ class Moves : public Player
         CALL(cuStreamCreate(&opener, CU_STREAM_NON_BLOCKING));
         CALL(cuMemsetD32Async(gate, 0, 1, held));
         CALL(cuStreamSynchronize(held));
-        CALL(cuStreamWaitValue32(held, gate, 1, CU_STREAM_WAIT_VALUE_EQ));
+        uint32_t open = 1;
+        void *arguments[] = {&gate, &open};
+        CALL(cuLaunchKernel(await_word, 1, 1, 1, 1, 1, 1, 0, held, arguments, nullptr));
         CALL(cuMemcpyHtoDAsync(buffers[0].address, source.bytes(),
                                std::min(source.size, buffers[0].size), held));
         usleep(SLOW_US);
         *(uint32_t *)source.bytes() = random_word(&dice);
-        CALL(cuStreamWriteValue32(opener, gate, 1, 0));
+        CALL(cuStreamWriteValue32(opener, gate, open, 0));
         CALL(cuStreamSynchronize(held));
         CALL(cuStreamDestroy(held));
         CALL(cuStreamDestroy(opener));

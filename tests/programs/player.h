@@ -81,7 +81,7 @@ class Player : public Team
     using Team::Team;
 
   protected:
-    CUfunction fold_word, add_to_each, store_through_link;
+    CUfunction fold_word, add_to_each, store_through_link, await_word;
     Stream streams[4];
     CUevent events[3];
     Buffer buffers[8];
@@ -94,6 +94,7 @@ class Player : public Team
         CALL(cuModuleLoadData(&module, KERNELS_PTX));
         CALL(cuModuleGetFunction(&fold_word, module, "fold_word"));
         CALL(cuModuleGetFunction(&add_to_each, module, "add_to_each"));
+        CALL(cuModuleGetFunction(&await_word, module, "await_word"));
         CALL(cuModuleGetFunction(&store_through_link, module, "store_through_link"));
         for (size_t i = 1; i < std::size(streams); i++)
             create(streams[i]);
