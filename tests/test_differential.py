@@ -31,7 +31,9 @@ def first_difference(direct, forwarded):
 def test_transcripts_agree(build, any_server, seed, mode):
     command = build.program("differential"), seed, STEPS // 3 if build.sanitizers else STEPS
     direct = transcript_of(build.run_on_simulator(*command))
-    forwarded = transcript_of(build.run(*command, env=any_server.client_environment() | MODES[mode]))
+    forwarded = transcript_of(
+        build.run(*command, env=any_server.client_environment() | MODES[mode])
+    )
     difference = first_difference(direct, forwarded)
     assert difference is None, difference
 

@@ -143,8 +143,7 @@ def test_garbage_for_a_gateway(start_site):
             parcel(CHANNEL, 0xFFFFFFFF),
             parcel(WRITE, start=4096, size=2**63, payload=b"few bytes"),
             parcel(BULK, start=4096, size=2**40),
-            parcel(MAP, token=1, size=2**46)
- + parcel(UNMAP, start=2**64 - 4096, size=8192),
+            parcel(MAP, token=1, size=2**46) + parcel(UNMAP, start=2**64 - 4096, size=8192),
             b"".join(frame(dice.randbytes(40)) for _ in range(1000)),
         ):
             trials.append((session_connection(site), garbage))

@@ -11,7 +11,14 @@ from test_programs import TWO_DEVICES, cases_in
 from tls_server import TlsServer
 
 DIFFERENT = {"two_gibibytes_can_be_pinned", "an_exported_descriptor_leads_to_the_same_memory"}
-MEMORY_FILES = "captures.cu", "coherence.cu", "flags.cu", "registered.cu", "graphs.cu", "variables.cu"
+MEMORY_FILES = (
+    "captures.cu",
+    "coherence.cu",
+    "flags.cu",
+    "registered.cu",
+    "graphs.cu",
+    "variables.cu",
+)
 
 
 def alike(*patterns):

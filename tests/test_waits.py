@@ -49,3 +49,14 @@ def test_a_device_wait_is_local_after_one_for_its_only_busy_stream(build, server
     calls = traced_calls(build, scene, server.client_environment(), tmp_path / "trace")
     waits = [call["name"] for call in calls if "Synchronize" in call["name"]]
     assert waits[-2:] == ["cuCtxSynchronize", "cuStreamSynchronize"]
+
+
+def test_what_may_have_changed_is_asked_again(build, server, tmp_path):
+    scene = "ask_again_for_what_may_have_changed"
+    calls = traced_calls(build, scene, server.client_environment(), tmp_path / "trace")
+    watched = "cuDeviceGetAttribute", "cuLaunchKernel"
+    assert [(call["name"], call["cat"]) for call in calls if call["name"] in watched][-3:] == [
+        ("cuDeviceGetAttribute", "waiting"),
+        ("cuLaunchKernel", "waiting"),
+        ("cuLaunchKernel", "queued"),
+    ]

@@ -46,7 +46,8 @@ static void parse_mapping(char *line, struct mapping *mapping)
     mapping->path = at + strspn(at, " ");
 }
 
-// Unlike the text, it need not pass over the mappings below. False if the text must be read from `*from` on.
+// Unlike the text, it need not pass over the mappings below. False if the text must be read from
+// `*from` on.
 static bool query_each(int file, uint64_t *from, maps_visitor *visit, void *argument)
 {
     for (char name[PATH_MAX];;) {

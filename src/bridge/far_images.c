@@ -3,10 +3,10 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "bridge/bulk.h"
 #include "bridge/image_cache.h"
 #include "bridge/images.h"
 #include "bridge/session.h"
-#include "bridge/bulk.h"
 #include "wire/shared_file.h"
 
 #define ARRIVING_LIMIT 4096

@@ -96,9 +96,10 @@ static bool has_copy_only_part(struct span span)
 static void add_pending(struct pending_fence **list, const struct parcel *parcel)
 {
     _Atomic uint32_t *word = region_fence(parcel->token);
-    struct pending_fence *pending = word && session_expect(pending_count < PENDING_FENCE_LIMIT, "too many fences")
-                            ? malloc(sizeof *pending)
-                            : NULL;
+    struct pending_fence *pending =
+        word && session_expect(pending_count < PENDING_FENCE_LIMIT, "too many fences")
+            ? malloc(sizeof *pending)
+            : NULL;
     if (word && !pending)
         session_fail("the server's gateway ran out of memory");
     if (!pending)
@@ -210,7 +211,8 @@ static bool try_release(const struct pending_fence *release)
 
 // Returns them oldest first. They are tested newest first, so whatever came before one that is due
 // in its stream is found due too.
-static struct pending_fence *take_due(struct pending_fence **link, bool (*is_due)(const struct pending_fence *))
+static struct pending_fence *take_due(struct pending_fence **link,
+                                      bool (*is_due)(const struct pending_fence *))
 {
     struct pending_fence *due = NULL;
     for (struct pending_fence *at; (at = *link);) {

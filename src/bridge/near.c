@@ -66,9 +66,12 @@ static bool obey_commands(void)
         return false;
     uint64_t before = commands.position;
     commands_seen = beacon_read(&page->command_counters.written);
-    for (struct memory_command command; commands.position + sizeof command <= commands_seen && !session_is_over();) {
+    for (struct memory_command command;
+         commands.position + sizeof command <= commands_seen && !session_is_over();) {
         ring_read(&commands, &command, sizeof command);
-        int file = command.kind == COMMAND_MAP || command.kind == COMMAND_IMAGE ? take_file(command.token) : -1;
+        int file = command.kind == COMMAND_MAP || command.kind == COMMAND_IMAGE
+                       ? take_file(command.token)
+                       : -1;
         if (command.kind == COMMAND_IMAGE)
             images_offer(&command, file, page);
         else
@@ -87,7 +90,8 @@ static void announce_exit(void)
     page->exit_is_announced = true;
 }
 
-// The look at the channels comes first, so that the requests it finds have all their commands ahead.
+// The look at the channels comes first, so that the requests it finds have all their commands
+// ahead.
 static bool send_news(void)
 {
     if (!hello_was_sent) {
@@ -113,7 +117,8 @@ static bool start_page(int file, const void *status, size_t size)
     memcpy(&page->status, status, size);
     heartbeat_start(&page->status);
     near_memory_start(page);
-    commands = (struct ring){&page->command_counters, page->commands, sizeof page->commands, 0, 0, &unused};
+    commands = (struct ring){
+        &page->command_counters, page->commands, sizeof page->commands, 0, 0, &unused};
     return sentry_add(&page->command_counters.written, &commands_seen);
 }
 

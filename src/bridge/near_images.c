@@ -1,10 +1,10 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "bridge/bulk.h"
 #include "bridge/image_cache.h"
 #include "bridge/images.h"
 #include "bridge/session.h"
-#include "bridge/bulk.h"
 
 struct offer {
     struct offer *next;
@@ -26,7 +26,8 @@ void images_offer(const struct memory_command *command, int file, struct remote_
                                    (off_t)pages.start)
                             : MAP_FAILED;
     if (mapped == MAP_FAILED) {
-        session_fail("the gateway cannot map a module of %zu bytes: %m", (size_t)command->span.size);
+        session_fail("the gateway cannot map a module of %zu bytes: %m",
+                     (size_t)command->span.size);
         free(offer);
         return;
     }

@@ -98,8 +98,8 @@ static void expose_what_is_named(const void *bytes, size_t size)
     if (copy_only_hull.size)
         pool_read(look_for_hull, bytes, size);
     uint64_t address;
-    for (size_t at = 0;
-         hull_was_named && (at = scan_for_address(bytes, size, at, copy_only_hull, &address)) < size;
+    for (size_t at = 0; hull_was_named &&
+                        (at = scan_for_address(bytes, size, at, copy_only_hull, &address)) < size;
          at += sizeof address) {
         struct region *named = region_find(address);
         if (named && named->alias && !named->to_expose && span_holds(named->used, address)) {

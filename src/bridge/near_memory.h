@@ -1,5 +1,5 @@
-// The near gateway's half of host memory: it acts on the client's commands, and exposes what the bytes
-// that it sends point to.
+// The near gateway's half of host memory: it acts on the client's commands, and exposes what the
+// bytes that it sends point to.
 #pragma once
 #include "bridge/parcel.h"
 #include "wire/memory_commands.h"

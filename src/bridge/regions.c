@@ -90,7 +90,7 @@ void region_expose(struct region *region)
     if (region->baseline)
         return;
     uint8_t *baseline = mmap(NULL, region->span.size, PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (baseline == MAP_FAILED || !range_index_add(&coherent_regions, &region->span)) {
         session_fail("a gateway has no memory to mirror %zu MiB of host memory",
                      (size_t)region->span.size / MIB);
@@ -99,7 +99,8 @@ void region_expose(struct region *region)
     struct span rest = span_intersection(region->copied, region->span);
     for (struct span part; rest.size; rest = span_after(rest, part)) {
         part = (struct span){rest.start, smaller(rest.size, LONG_WORK_BYTES)};
-        memcpy(baseline + (part.start - region->span.start), region_at(region, part.start), part.size);
+        memcpy(baseline + (part.start - region->span.start), region_at(region, part.start),
+               part.size);
         session_breathe();
     }
     region->baseline = baseline;

@@ -78,8 +78,9 @@ static bool differs(const struct region *region, struct span part)
 static struct span publish_piece(const struct region *region, struct span part, bool forced)
 {
     part.size = smaller(part.size, PUBLISHED_PIECE_BYTES);
-    size_t count = publisher_search(&publisher, region_replica(region),
-                                    span_intersection(part, region->used), is_small(region), forced);
+    size_t count =
+        publisher_search(&publisher, region_replica(region), span_intersection(part, region->used),
+                         is_small(region), forced);
     inspect((const uint8_t *)publisher.piece, count * sizeof *publisher.piece);
     return part;
 }

@@ -94,8 +94,9 @@ size_t publisher_search(struct publisher *publisher, struct replica from, struct
     for (struct change *at = changes; at < changes + count; at++) {
         bool has_next = at + 1 < changes + count && at[1].address == at->address + CHANGE_BYTES;
         struct held found = {.change = *at};
-        bool stands_out = rank_words(publisher, &found, before, has_next ? shapes_of(at[1].mask) : 0,
-                                     is_small ? RANK_IN_SMALL_RANGE : RANK_IN_LARGE_RANGE);
+        bool stands_out =
+            rank_words(publisher, &found, before, has_next ? shapes_of(at[1].mask) : 0,
+                       is_small ? RANK_IN_SMALL_RANGE : RANK_IN_LARGE_RANGE);
         struct held *held = held_block(publisher, at->address, stands_out);
         before = has_next ? shapes_of(at->mask) : 0;
         if (held)

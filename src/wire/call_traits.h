@@ -22,7 +22,7 @@ enum scope {
     SCOPE_NONE,
     SCOPE_DEVICE,   // never changes
     SCOPE_CONTEXT,  // a context's flags and settings
-    SCOPE_LIMITS,   // a context's limits, which the first launch of a kernel can raise
+    SCOPE_LIMITS,   // a context's limits, which a kernel's first launch can raise; and the next
     SCOPE_FUNCTION, // loaded code, and the attributes of the function in question
     SCOPE_STREAM,   // changes when a stream is destroyed
     SCOPE_MEMORY,   // changes when device memory is released

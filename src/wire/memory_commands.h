@@ -15,12 +15,12 @@
 
 // Spans are of the program's addresses. A command takes effect before any request that follows it.
 enum command_kind {
-    COMMAND_MAP = 1,   // the file `token` holds the pages `span`, from its page `value` on
-    COMMAND_UNMAP,     // `span` is host memory no more
-    COMMAND_COPY_ONLY, // `span` is registered at the alias `token`; with zero, no longer
-    COMMAND_EXPOSE,    // the memory around `span`. `value` is 1 unless only calls look at it
-    COMMAND_FLAG,      // a stream writes the word `span`, or waits for it
-    COMMAND_UPLOAD,    // send `span` now, and then write the fence if there is one
+    COMMAND_MAP = 1,      // the file `token` holds the pages `span`, from its page `value` on
+    COMMAND_UNMAP,        // `span` is host memory no more
+    COMMAND_COPY_ONLY,    // `span` is registered at the alias `token`; with zero, no longer
+    COMMAND_EXPOSE,       // the memory around `span`. `value` is 1 unless only calls look at it
+    COMMAND_FLAG,         // a stream writes the word `span`, or waits for it
+    COMMAND_UPLOAD,       // send `span` now, and then write the fence if there is one
     COMMAND_LATE_UPLOAD,  // the same, but when the GPU has written one less than the fence's value
     COMMAND_EARLY_UPLOAD, // `span` is about to be sent, and may change until the fence is reached
     COMMAND_RECHECK,      // send what has changed in those spans

@@ -30,6 +30,13 @@ static inline size_t pool_attribute_size(CUmemPool_attribute attribute)
     return attribute < CU_MEMPOOL_ATTR_RELEASE_THRESHOLD ? sizeof(int) : sizeof(cuuint64_t);
 }
 
+// By an operator's setting, or when a display is attached.
+static inline bool device_attribute_may_change(CUdevice_attribute attribute)
+{
+    return attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_MODE ||
+           attribute == CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT;
+}
+
 static inline bool jit_option_is_log(CUjit_option option)
 {
     return option == CU_JIT_INFO_LOG_BUFFER || option == CU_JIT_ERROR_LOG_BUFFER;

@@ -137,7 +137,8 @@ static CUresult map_pages(int descriptor, uint64_t offset, struct span *pages, i
     int flags = MAP_SHARED | (!wanted.start                                ? 0
                               : is_filler(wanted) || widen_vacancy(wanted) ? MAP_FIXED
                                                                            : MAP_FIXED_NOREPLACE);
-    void *got = mmap((void *)wanted.start, wanted.size, protection, flags, descriptor, (off_t)offset);
+    void *got =
+        mmap((void *)wanted.start, wanted.size, protection, flags, descriptor, (off_t)offset);
     if (got == MAP_FAILED && errno == EACCES)
         got = mmap((void *)wanted.start, wanted.size, PROT_READ, flags, descriptor, (off_t)offset);
     if (got == MAP_FAILED)

@@ -7,8 +7,8 @@
 #include "bridge/channels.h"
 #include "bridge/image_cache.h"
 #include "bridge/sentries.h"
-#include "fuzz.h"
 #include "coherence/changes.h"
+#include "fuzz.h"
 #include "sandbox_control.h"
 #include "wire/copy_pool.h"
 #include "wire/shared_file.h"
@@ -226,7 +226,7 @@ static void write_memory_seed(size_t size, bool exposed)
     add((struct parcel){PARCEL_WATCH, 1, ADDRESS, whole}, NULL, 0);
     if (exposed) {
         add((struct parcel){PARCEL_EXPOSE, 0, ADDRESS, whole}, &(struct exposure){0},
- sizeof(struct exposure));
+            sizeof(struct exposure));
         add((struct parcel){PARCEL_CHANGES, 0, 0, whole}, &change, sizeof change);
     }
     add((struct parcel){PARCEL_WRITE, 0, 0, {ADDRESS + size - 8, 8}}, "12345678", 8);

@@ -8,7 +8,10 @@
 
 #include "player.h"
 
-#define MOVE(name, is_alone) {#name, &Moves::name, is_alone}
+#define MOVE(name, is_alone)                                                                       \
+    {                                                                                              \
+#name, &Moves::name, is_alone                                                              \
+    }
 
 constexpr int TEAMS = 2;
 constexpr useconds_t SLOW_US = 2000;
@@ -24,16 +27,33 @@ class Moves : public Player
 
     void play(long steps, const std::vector<std::string> &chosen)
     {
-        static const Move all[] = {
-            MOVE(copy, false), MOVE(copy, false), MOVE(copy_rows, false), MOVE(fill, false),
-            MOVE(launch_add, false), MOVE(launch_folds, false), MOVE(launch_folds, false),
-            MOVE(launch_oddly, false), MOVE(change_attribute, false), MOVE(host_function, false),
-            MOVE(write_value, false), MOVE(inspect, false), MOVE(inspect, false),
-            MOVE(ask_pointer, false), MOVE(overrun, false), MOVE(renew_buffer, false),
-            MOVE(renew_stream, false), MOVE(renew_event, false), MOVE(replay_graph, true),
-            MOVE(poll_flag, false), MOVE(follow_pointer, false), MOVE(upload_slowly, false),
-            MOVE(launch_graph, false), MOVE(launch_graph, false), MOVE(renew_graph, true),
-            MOVE(work_beside_a_capture, true), MOVE(fill_behind_a_gate, true)};
+        static const Move all[] = {MOVE(copy, false),
+                                   MOVE(copy, false),
+                                   MOVE(copy_rows, false),
+                                   MOVE(fill, false),
+                                   MOVE(launch_add, false),
+                                   MOVE(launch_folds, false),
+                                   MOVE(launch_folds, false),
+                                   MOVE(launch_oddly, false),
+                                   MOVE(change_attribute, false),
+                                   MOVE(host_function, false),
+                                   MOVE(write_value, false),
+                                   MOVE(inspect, false),
+                                   MOVE(inspect, false),
+                                   MOVE(ask_pointer, false),
+                                   MOVE(overrun, false),
+                                   MOVE(renew_buffer, false),
+                                   MOVE(renew_stream, false),
+                                   MOVE(renew_event, false),
+                                   MOVE(replay_graph, true),
+                                   MOVE(poll_flag, false),
+                                   MOVE(follow_pointer, false),
+                                   MOVE(upload_slowly, false),
+                                   MOVE(launch_graph, false),
+                                   MOVE(launch_graph, false),
+                                   MOVE(renew_graph, true),
+                                   MOVE(work_beside_a_capture, true),
+                                   MOVE(fill_behind_a_gate, true)};
         for (const Move &move : all)
             if (chosen.empty() || std::count(chosen.begin(), chosen.end(), move.name))
                 moves.push_back(move);

@@ -125,9 +125,11 @@ class Player : public Team
         else if (kind == PINNED)
             CALL(cuMemAllocHost((void **)&buffer.address, size));
         else
-            buffer.address = map_unaligned(size, kind == REGISTERED_SHARED ? MAP_SHARED : MAP_PRIVATE);
+            buffer.address =
+                map_unaligned(size, kind == REGISTERED_SHARED ? MAP_SHARED : MAP_PRIVATE);
         if (buffer.is_registered())
-            CALL(cuMemHostRegister(buffer.bytes(), size, kind == REGISTERED ? CU_MEMHOSTREGISTER_DEVICEMAP : 0));
+            CALL(cuMemHostRegister(buffer.bytes(), size,
+                                   kind == REGISTERED ? CU_MEMHOSTREGISTER_DEVICEMAP : 0));
         if (!buffer.address) {
             printf("%scannot allocate\n", transcript.c_str());
             exit(1);

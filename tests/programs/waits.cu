@@ -213,3 +213,16 @@ ACTOR(launch_beside_a_capture)
     fold_word<<<1, 1, 0, stream>>>(device, 3);
     OK(cudaStreamEndCapture(capturing, &graph));
 }
+
+// test_waits.py reads how these calls travel.
+ACTOR(ask_again_for_what_may_have_changed)
+{
+    uint32_t *device = device_words(1);
+    int mode;
+    for (int round = 0; round < 2; round++) {
+        OK(cuDeviceGetAttribute(&mode, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, 0));
+        OK(cudaDeviceSetLimit(cudaLimitStackSize, 2 * KIB));
+        for (int launch = 0; launch < 2; launch++)
+            fold_word<<<1, 1>>>(device, 1);
+    }
+}

@@ -131,8 +131,9 @@ static CUresult send_box(struct box_copy copy, CUstream stream)
     struct loan *loans = NULL;
     CUresult result = box_prepare(&copy.box, carries ? NULL : &loans);
     if (!result)
-        result = carries ? carry_in_parts(&copy, stream, uploads ? &from : NULL, downloads ? &to : NULL)
-                         : rpc_cvCopyBox(copy, stream, NULL, NULL, 0);
+        result = carries
+                     ? carry_in_parts(&copy, stream, uploads ? &from : NULL, downloads ? &to : NULL)
+                     : rpc_cvCopyBox(copy, stream, NULL, NULL, 0);
     loans_end(&loans);
     return result;
 }

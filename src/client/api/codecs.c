@@ -54,7 +54,7 @@ void got_jit_values(struct call *call, void **values, unsigned count, const CUji
 }
 
 uint64_t put_arguments_of(struct call *call, const struct function *function, void **listed,
-                                 void **extra)
+                          void **extra)
 {
     // Without a function the driver refuses, and it is left to say how.
     return function ? put_arguments(&call->message, function->places, function->parameter_count,

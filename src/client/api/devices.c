@@ -2,6 +2,7 @@
 
 #include "client/rpc/batch.h"
 #include "client/rpc/reply_cache.h"
+#include "wire/shapes.h"
 
 #define TEXT_BYTES 256
 #define UNWRITTEN 0xff
@@ -12,8 +13,6 @@ static bool is_slow(CUdevice_attribute attribute)
 {
     return attribute == CU_DEVICE_ATTRIBUTE_CLOCK_RATE ||
            attribute == CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE ||
-           attribute == CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT ||
-           attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_MODE ||
            attribute == CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO;
 }
 
@@ -46,7 +45,7 @@ static void ask_about(struct batch *batch, CUdevice device)
     ask_for_text(batch, CALL_cuDeviceGetName, device);
     ask_for_text(batch, CALL_cuDeviceGetPCIBusId, device);
     for (int attribute = 1; attribute < CU_DEVICE_ATTRIBUTE_MAX; attribute++)
-        if (connection.remote || !is_slow(attribute))
+        if (!device_attribute_may_change(attribute) && (connection.remote || !is_slow(attribute)))
             ask(batch, CALL_cuDeviceGetAttribute, sizeof(int), 2, (int[]){attribute, device});
     for (CUdevice peer = 0; connection.remote && peer < device; peer++) {
         ask(batch, CALL_cuDeviceCanAccessPeer, sizeof(int), 2, (int[]){device, peer});

@@ -143,7 +143,8 @@ void got_any_node(struct call *call, CUgraphNodeParams *node)
         size_t size = node->conditional.size * sizeof(CUgraph);
         CUgraph *bodies = size ? take_blob(&call->reply, size) : NULL;
         if (bodies) // the first body lives as long as the node
-            node->conditional.phGraph_out = returned_store((uintptr_t)bodies[0], NODE_SLOT, bodies, size, 0);
+            node->conditional.phGraph_out =
+                returned_store((uintptr_t)bodies[0], NODE_SLOT, bodies, size, 0);
     }
 }
 
@@ -164,8 +165,9 @@ static CUresult keep_arguments(struct call *call, CUgraphNode handle, void ***li
 {
     struct arguments arguments = take_arguments(&call->reply);
     size_t pointers_at = round_up(arguments.size, sizeof(void *));
-    arguments.bytes = returned_store((uintptr_t)handle, NODE_SLOT, arguments.bytes, arguments.size,
-                           pointers_at - arguments.size + arguments_pointer_bytes(&arguments));
+    arguments.bytes =
+        returned_store((uintptr_t)handle, NODE_SLOT, arguments.bytes, arguments.size,
+                       pointers_at - arguments.size + arguments_pointer_bytes(&arguments));
     if (!arguments.bytes)
         return CUDA_ERROR_OUT_OF_MEMORY;
     arguments_point(&arguments, (void **)(arguments.bytes + pointers_at), listed, extra);

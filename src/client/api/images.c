@@ -9,8 +9,8 @@
 
 #include "base/log.h"
 #include "base/maps.h"
-#include "client/rpc/connection.h"
 #include "client/hostmem/remote.h"
+#include "client/rpc/connection.h"
 #include "wire/image_size.h"
 #include "wire/shared_file.h"
 

@@ -2,8 +2,8 @@
 #include "client/api/codecs.h"
 #include "client/api/functions.h"
 #include "client/rpc/prefetch.h"
-#include "client/state/captures.h"
 #include "client/rpc/reply_cache.h"
+#include "client/state/captures.h"
 
 #define DEFERRED_ATTRIBUTE_LIMIT 8
 #define GRID_X_LIMIT 0x7fffffffU // the same on every device that CUDA 13 supports
@@ -74,11 +74,11 @@ static CUevent event_of(const CUlaunchConfig *config)
 }
 
 static struct cache_key key_of(const struct shape *shape, enum call_number number,
-                              const struct function *function)
+                               const struct function *function)
 {
     return cache_key_make(number, SCOPE_FUNCTION, function_settings(function), shape,
-                         offsetof(struct shape, attributes) +
-                             shape->attribute_count * sizeof *shape->attributes);
+                          offsetof(struct shape, attributes) +
+                              shape->attribute_count * sizeof *shape->attributes);
 }
 
 static CUresult launch(enum call_number number, CUfunction handle, const CUlaunchConfig *config,

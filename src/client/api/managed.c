@@ -62,8 +62,7 @@ static CUresult check_location(CUmemLocation *location)
 {
     switch (location->type) {
     case CU_MEM_LOCATION_TYPE_DEVICE:
-        return location->id >= 0 && location->id < connection.device_count &&
-                       location->id < CPU_BIT
+        return location->id >= 0 && location->id < connection.device_count && location->id < CPU_BIT
                    ? CUDA_SUCCESS
                    : CUDA_ERROR_INVALID_DEVICE;
     case CU_MEM_LOCATION_TYPE_HOST_NUMA:
@@ -238,9 +237,9 @@ static CUresult report(int *data, size_t words, CUmem_range_attribute attribute,
 {
     if (attribute == CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY) {
         for (size_t i = 0; i < words; i++, advice.accessed_by &= advice.accessed_by - 1)
-            data[i] = !advice.accessed_by                ? CU_DEVICE_INVALID
+            data[i] = !advice.accessed_by            ? CU_DEVICE_INVALID
                       : advice.accessed_by << 1 == 0 ? CU_DEVICE_CPU
-                                                         : __builtin_ctzll(advice.accessed_by);
+                                                     : __builtin_ctzll(advice.accessed_by);
         return CUDA_SUCCESS;
     }
     const int answers[] = {

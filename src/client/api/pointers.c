@@ -2,9 +2,9 @@
 // every answer and the number of bytes it fills are the driver's own.
 #include <stdlib.h>
 
+#include "client/rpc/call.h"
 #include "client/state/address_space.h"
 #include "client/state/allocations.h"
-#include "client/rpc/call.h"
 
 #define NEVER_MAPPED PAGE_BYTES // stands for all memory that the driver does not know
 #define HOST_BUFFER_IDS ((uint64_t)1 << 48)

@@ -3,10 +3,10 @@
 
 #include "base/log.h"
 #include "base/range_index.h"
-#include "client/state/address_space.h"
-#include "client/state/allocations.h"
 #include "client/rpc/call.h"
 #include "client/rpc/waits.h"
+#include "client/state/address_space.h"
+#include "client/state/allocations.h"
 #include "client/state/streams.h"
 
 static struct range_index reservations;

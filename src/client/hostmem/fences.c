@@ -63,8 +63,8 @@ struct fence fence_take(void)
 // A late upload's stream writes the value before the fence's own, which the gateway writes.
 CUresult fence_follow(struct fence fence, CUstream stream, uint32_t command, struct span bytes)
 {
-    CUresult result = rpc_cuStreamWriteValue32_v2(stream, (uintptr_t)fence.word,
-                                                  fence.value - (command == COMMAND_LATE_UPLOAD), 0);
+    CUresult result = rpc_cuStreamWriteValue32_v2(
+        stream, (uintptr_t)fence.word, fence.value - (command == COMMAND_LATE_UPLOAD), 0);
     if (!result)
         remote_tell((struct memory_command){command, fence.value, (uintptr_t)fence.word, bytes});
     return result;

@@ -33,8 +33,9 @@ static struct loan *_Atomic launches;
 static CUresult borrow(struct loan **loans, struct span bytes, enum use use)
 {
     struct loan *loan = malloc(sizeof *loan);
-    CUresult result = loan ? ranges_hold(pages_of(bytes.start, bytes.size), use, (struct source){.file = -1})
-                           : CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result =
+        loan ? ranges_hold(pages_of(bytes.start, bytes.size), use, (struct source){.file = -1})
+             : CUDA_ERROR_OUT_OF_MEMORY;
     if (result) {
         free(loan);
         return result;
@@ -89,7 +90,8 @@ CUresult loans_add_graph(struct loan **loans, CUgraph graph)
             count = 0; // the call that uses the graph says what is wrong with it
     }
     for (size_t i = 0; !result && i < count; i++)
-        if (!address_is_workers(copies[i].bytes.start) && !(result = loans_add(loans, copies[i].bytes)))
+        if (!address_is_workers(copies[i].bytes.start) &&
+            !(result = loans_add(loans, copies[i].bytes)))
             (*loans)->node = (CUgraphNode)copies[i].node;
     free(copies);
     return result;

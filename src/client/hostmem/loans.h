@@ -12,7 +12,8 @@ void loans_end(struct loan **loans);
 
 // Ends the loans if `result` is an error. Else the graph takes them over, in place of those that it
 // had for the node, or with a null one for all. Returns `result`.
-CUresult loans_settle(struct loan *loans, CUresult result, CUgraphExec executable, CUgraphNode node);
+CUresult loans_settle(struct loan *loans, CUresult result, CUgraphExec executable,
+                      CUgraphNode node);
 
 // These go around a launch. The first returns null if the graph has no loans.
 struct loan *loans_begin_launch(CUgraphExec executable, CUresult *error);

@@ -93,7 +93,8 @@ static void *poll_for_changes(void *unused)
         any |= exchange(false, ALL_ADDRESSES, false, is_small);
         if (!is_small)
             publisher_end_poll(&publisher, false);
-        pause = any || slept ? SHORTEST_POLL_NS : (int64_t)smaller(pause + pause / 8, LONGEST_POLL_NS);
+        pause =
+            any || slept ? SHORTEST_POLL_NS : (int64_t)smaller(pause + pause / 8, LONGEST_POLL_NS);
     }
     return NULL;
 }

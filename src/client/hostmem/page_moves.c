@@ -41,7 +41,8 @@ bool pages_may_move(struct span pages)
 {
     char status[2 * KIB] = "";
     int file = open("/proc/self/status", O_RDONLY | O_CLOEXEC);
-    const char *pinned = read(file, status, sizeof status - 1) > 0 ? strstr(status, "VmPin:") : NULL;
+    const char *pinned =
+        read(file, status, sizeof status - 1) > 0 ? strstr(status, "VmPin:") : NULL;
     close(file);
     return !(pinned && strtoul(pinned + strlen("VmPin:"), NULL, 10)) &&
            !span_holds(pages, (uintptr_t)&errno) &&
@@ -145,8 +146,9 @@ static bool move_mapping_in(const struct mapping *mapping, void *argument)
 {
     struct move *move = argument;
     size_t at = move->done;
-    struct span part = span_intersection(span_between(mapping->start, mapping->end),
-                                         (struct span){move->pages.start + at, move->pages.size - at});
+    struct span part =
+        span_intersection(span_between(mapping->start, mapping->end),
+                          (struct span){move->pages.start + at, move->pages.size - at});
     if (mapping->end <= move->pages.start + at)
         return true;
     return part.size && part.start == move->pages.start + at && !mapping->shared &&
@@ -174,7 +176,8 @@ static bool move_mapping_out(const struct mapping *mapping, void *argument)
         (struct span){mapping->offset, mapping->end - mapping->start},
         (struct span){backing->offset, backing->ends_file ? INT64_MAX : move->pages.size});
     if (mapping->shared && mapping->inode == backing->inode && in_file.size &&
-        strstr(mapping->path, "memfd:culvert") && base != (uintptr_t)backing->view - backing->offset) {
+        strstr(mapping->path, "memfd:culvert") &&
+        base != (uintptr_t)backing->view - backing->offset) {
         uint8_t *fresh = mmap(NULL, in_file.size, PROT_READ | PROT_WRITE,
                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         if (fresh == MAP_FAILED ||

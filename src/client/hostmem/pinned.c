@@ -84,13 +84,14 @@ static CUresult pin_pages(struct chunk *chunk)
 {
     size_t size = chunk->span.size;
     bool is_fenced = connection.remote && !chunk->is_internal && !remote_is_strict();
-    bool fits = (size < COSTLY_TO_FILL || !quota_forbids(size, false)) && pinned_memory_has_room(size);
+    bool fits =
+        (size < COSTLY_TO_FILL || !quota_forbids(size, false)) && pinned_memory_has_room(size);
     int file = fits ? shared_file_create("culvert-pinned", size) : -1;
     if (fits && file < 0)
         explain_shared_memory_failure(size);
-    CUresult result = file < 0 ? CUDA_ERROR_OUT_OF_MEMORY
-                               : map_on_both_sides(file, &chunk->span,
-                                                   is_fenced ? PLACE_FENCED : PLACE_AT_HOME);
+    CUresult result =
+        file < 0 ? CUDA_ERROR_OUT_OF_MEMORY
+                 : map_on_both_sides(file, &chunk->span, is_fenced ? PLACE_FENCED : PLACE_AT_HOME);
     close(file);
     if (result) {
         free(chunk);

@@ -175,8 +175,8 @@ static void count_user(struct host_range *range, enum use use, int change)
 CUresult ranges_hold(struct span pages, enum use use, struct source source)
 {
     pthread_mutex_lock(&layout_lock);
-    CUresult result =
-        split_at(pages.start) && split_at(span_end(pages)) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result = split_at(pages.start) && split_at(span_end(pages)) ? CUDA_SUCCESS
+                                                                         : CUDA_ERROR_OUT_OF_MEMORY;
     struct span rest = pages;
     while (!result && rest.size) {
         struct host_range *next = range_first(&host_ranges, rest);

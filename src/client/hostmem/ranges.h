@@ -46,7 +46,7 @@ static inline struct host_range *range_first(const struct range_index *index, st
 
 // What to map where the pages have no range yet.
 struct source {
-    int file; // or -1 to mirror them
+    int file;        // or -1 to mirror them
     uint64_t offset; // of the first page that is held
     enum placement placement;
     bool may_be_at_alias; // if its home is not free

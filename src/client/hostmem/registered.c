@@ -60,8 +60,8 @@ static enum placement placement_for(struct span pages, unsigned flags)
 
 static CUresult hold_pages(struct span pages, unsigned flags, enum placement placement)
 {
-    struct survey survey = {pages, flags & CU_MEMHOSTREGISTER_READ_ONLY, pages.start,
-                            {-1, 0, placement, true}};
+    struct survey survey = {
+        pages, flags & CU_MEMHOSTREGISTER_READ_ONLY, pages.start, {-1, 0, placement, true}};
     if (maps_walk_from(pages.start, inspect, &survey) && survey.good_until < span_end(pages))
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result = pinned_memory_has_room(bytes_not_resident(pages))
@@ -96,10 +96,11 @@ static CUresult add(struct allocation wanted)
     wanted.copy_start = wanted.copy_only ? alias : wanted.device_start;
     if (!wanted.copy_only)
         remote_expose(wanted.span, true);
-    result = wanted.copy_start
-                 ? rpc_cuMemHostRegister_v2((void *)wanted.copy_start, wanted.span.size, wanted.flags)
-                 : REFUSE("registering memory that is partly at the worker's own addresses",
-                          "align it to pages, or turn address randomisation on");
+    result =
+        wanted.copy_start
+            ? rpc_cuMemHostRegister_v2((void *)wanted.copy_start, wanted.span.size, wanted.flags)
+            : REFUSE("registering memory that is partly at the worker's own addresses",
+                     "align it to pages, or turn address randomisation on");
     if (!result && wanted.copy_only)
         remote_tell((struct memory_command){COMMAND_COPY_ONLY, 0, alias, wanted.span});
     if (!result && !allocation_add(wanted)) {
@@ -114,7 +115,8 @@ static CUresult add(struct allocation wanted)
 CUresult registration_add(struct span bytes, unsigned flags)
 {
     pthread_mutex_lock(&registration_lock);
-    CUresult result = add((struct allocation){bytes, KIND_REGISTERED, flags, .context = this_thread.context});
+    CUresult result =
+        add((struct allocation){bytes, KIND_REGISTERED, flags, .context = this_thread.context});
     pthread_mutex_unlock(&registration_lock);
     return result;
 }

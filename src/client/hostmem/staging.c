@@ -140,7 +140,8 @@ static CUresult await_slot_midway(const struct staging *staging, size_t turn, si
     if (!connection.remote || bytes_after < SLOT_BYTES)
         return await_slot(staging, turn);
     CUresult result;
-    while ((result = event_await(staging->released[turn % SLOTS], NEWS_OF_QUERY)) == CUDA_ERROR_NOT_READY)
+    while ((result = event_await(staging->released[turn % SLOTS], NEWS_OF_QUERY)) ==
+           CUDA_ERROR_NOT_READY)
         usleep(POLL_PAUSE_US);
     return result;
 }
@@ -153,8 +154,7 @@ static CUresult queue_piece(struct staging *staging, struct linear_copy piece, C
         connection.remote
             ? copy_remote(piece, stream, uploads ? FINISHED_SOURCE : NO_HOST_SOURCE, !uploads)
             : rpc_cvCopy(piece, stream, NULL, NULL);
-    return result ? result
-                  : event_record(staging->released[staging->turn++ % SLOTS], stream);
+    return result ? result : event_record(staging->released[staging->turn++ % SLOTS], stream);
 }
 
 CUresult stage_upload(struct linear_copy copy, CUstream stream)

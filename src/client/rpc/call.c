@@ -21,7 +21,7 @@ static pthread_key_t exit_key;
 static bool print_next_piece(void)
 {
     const uint64_t arguments[] = {OUTPUT_PIECE_BYTES, sizeof(int), sizeof(size_t),
- OUTPUT_PIECE_BYTES};
+                                  OUTPUT_PIECE_BYTES};
     char text[OUTPUT_PIECE_BYTES];
     size_t size = 0;
     int descriptor = 0;

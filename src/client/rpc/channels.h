@@ -7,7 +7,7 @@ struct channel {
     struct channel_end end;
     unsigned number;
     struct channel *next_idle;
-    uint64_t tenancy;         // differs for each thread that has had a channel
+    uint64_t tenancy;   // differs for each thread that has had a channel
     uint64_t caught_up; // how many deferred calls it had carried at its last reply
     uint64_t
         followed[CHANNEL_LIMIT]; // for each other channel, the latest number that this one follows

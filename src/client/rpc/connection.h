@@ -10,7 +10,7 @@ struct connection {
     // Until cuInit succeeds, and in a child forked after that, CUDA_ERROR_NOT_INITIALIZED.
     _Atomic CUresult refusal;
     const struct status *status;
-    bool shortcuts; // calls may be deferred and replies remembered
+    bool shortcuts;             // calls may be deferred and replies remembered
     struct remote_page *remote; // null unless the worker is behind a pair of gateways
     int device_count;
 };

@@ -4,9 +4,9 @@
 
 #include "client/rpc/batch.h"
 #include "client/rpc/launch_config.h"
+#include "client/rpc/reply_cache.h"
 #include "client/state/captures.h"
 #include "client/state/functions.h"
-#include "client/rpc/reply_cache.h"
 
 #define GIVEN_HANDLE NULL // stands for the handle that an earlier step gives
 #define SWEPT_CLUSTER_LIMIT 32
@@ -281,4 +281,3 @@ const struct function *function_prepare_launch(CUfunction handle, CUresult *erro
         ask_unlocked(prefetch_for_launch, handle);
     return function_find_or_describe(handle, error);
 }
-

@@ -3,6 +3,7 @@
 #include "client/rpc/prefetch.h"
 #include "client/rpc/reply_cache.h"
 #include "client/state/streams.h"
+#include "wire/shapes.h"
 
 enum recall {
     RECALL_FOUND,   // the call's `reply` is ready
@@ -16,6 +17,12 @@ static bool salt_for(struct call *call, enum scope scope, uint64_t *salt)
         return salt_for_function(call->number,
                                  reader_of(&call->message, sizeof(struct request_header)),
                                  function_identify(call->function), salt);
+    if (call->number == CALL_cuDeviceGetAttribute) {
+        struct reader arguments = reader_of(&call->message, sizeof(struct request_header));
+        CUdevice_attribute attribute;
+        take_value(&arguments, &attribute, sizeof attribute);
+        return !device_attribute_may_change(attribute);
+    }
     if (scope == SCOPE_STREAM && stream_is_per_thread(call->stream)) {
         call->thread->has_own_stream = true;
         *salt = call->thread->channel->tenancy;

@@ -17,9 +17,11 @@ static struct handle_map entries;
 static size_t cached_bytes;
 
 struct cache_key cache_key_make(enum call_number call, enum scope scope, uint64_t salt,
-                              const void *bytes, size_t size)
+                                const void *bytes, size_t size)
 {
     uint64_t stamp = hash_word(hash_word(hash_word(0, call), clocks.scopes[scope]), salt);
+    if (scope == SCOPE_LIMITS)
+        stamp = hash_word(stamp, clocks.scopes[SCOPE_FUNCTION]);
     if (scope != SCOPE_DEVICE)
         stamp = hash_word(stamp, (uintptr_t)this_thread.context);
     return (struct cache_key){stamp, clocks.changes, bytes, size};
@@ -62,7 +64,7 @@ static bool ignores_settings(enum call_number call)
 }
 
 bool salt_for_function(enum call_number call, struct reader arguments,
-                              const struct function *function, uint64_t *salt)
+                       const struct function *function, uint64_t *salt)
 {
     if (!function || !function_is_settled(function))
         return false;
@@ -106,7 +108,7 @@ void cache_store(const struct cache_key *key, const void *reply, size_t size)
 }
 
 void cache_keep_answer(const struct batch *batch, const struct batch_answer *answer,
-                      CUfunction function)
+                       CUfunction function)
 {
     enum scope scope = call_traits[answer->call].remember;
     uint64_t salt = 0;
@@ -117,7 +119,7 @@ void cache_keep_answer(const struct batch *batch, const struct batch_answer *ans
           salt_for_function(answer->call, answer->arguments, function_find(function), &salt)))
         return;
     struct cache_key key = cache_key_make(answer->call, scope, salt, answer->arguments.at,
-                                        (size_t)(answer->arguments.end - answer->arguments.at));
+                                          (size_t)(answer->arguments.end - answer->arguments.at));
     key.changes = batch->changes;
     store(&key, answer->outputs.at, (size_t)(answer->outputs.end - answer->outputs.at));
 }

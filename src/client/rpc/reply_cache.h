@@ -13,7 +13,7 @@ struct cache_key {
 
 // The state lock must be held. `salt` is whatever else the reply depends on.
 struct cache_key cache_key_make(enum call_number call, enum scope scope, uint64_t salt,
-                              const void *bytes, size_t size);
+                                const void *bytes, size_t size);
 
 // These three need the state lock. The second gives the call its reply.
 bool cache_has(const struct cache_key *key);
@@ -28,4 +28,4 @@ void cache_store(const struct cache_key *key, const void *reply, size_t size);
 
 // For a call of the device scope, or one about `function`. The state lock must be held.
 void cache_keep_answer(const struct batch *batch, const struct batch_answer *answer,
-                      CUfunction function);
+                       CUfunction function);

@@ -56,8 +56,8 @@ CUresult stream_await(CUstream handle, enum news news)
     bool is_known = stream && may_answer() && !capture_of(stream);
     bool is_idle = is_known && stream_is_idle(stream);
     bool is_done = is_idle && !(waits && context_has_work_since_wait(stream->context));
-    bool is_queued = is_known && !waits && stream_has_work(stream) &&
-                     !sequence_is_taken(stream->last);
+    bool is_queued =
+        is_known && !waits && stream_has_work(stream) && !sequence_is_taken(stream->last);
     state_unlock();
     if (is_done || is_queued)
         return is_done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;

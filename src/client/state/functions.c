@@ -186,4 +186,3 @@ void family_apply(struct family *family, const struct assignment *wanted)
         family->hash = hash_word(hash_word(family->hash, family->settings[i].route),
                                  (uint64_t)family->settings[i].value);
 }
-

@@ -64,7 +64,8 @@ struct position progress_add_work(struct stream *stream, bool is_deferred);
 void progress_add_wait(struct stream *stream, struct position awaited);
 
 // Each says what the one call that was made since `before` did, if no other came between: a
-// deferred upload of a few pageable bytes, which started at once; a copy that waited for its stream.
+// deferred upload of a few pageable bytes, which started at once; a copy that waited for its
+// stream.
 void progress_note_small_upload(struct stream *stream, moment before);
 void progress_note_copy_and_wait(struct stream *stream, moment before);
 
