@@ -15,6 +15,7 @@ set(CULVERT_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,und
 if(CULVERT_SANITIZE)
   add_compile_options(-fsanitize=${CULVERT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${CULVERT_SANITIZE})
+  add_compile_options(-UNDEBUG) # assertions are on in the builds that only tests use
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wshadow;-Werror=implicit-function-declaration>")
 add_compile_definitions(_GNU_SOURCE CULVERT_VERSION="${PROJECT_VERSION}")
@@ -30,8 +31,7 @@ set(GENERATED_DIR ${CMAKE_BINARY_DIR}/generated)
 include_directories(src ${GENERATED_DIR})
 include_directories(SYSTEM ${CUDA_INCLUDE_DIR} ${NVML_INCLUDE_DIR})
 
-set(parts gen src/base src/wire src/confine src/coherence src/tables src/client src/worker src/nvml
-    src/link src/bridge src/access src/gateway src/manager src/cli sim)
+set(parts gen src sim)
 if(NOT SKBUILD AND NOT CULVERT_RELEASE_DEPS)
   list(APPEND parts src/mem bench tests)
 endif()
@@ -41,5 +41,12 @@ endif()
 foreach(part ${parts})
   add_subdirectory(${part})
 endforeach()
+
+if(TARGET mem AND NOT CULVERT_SANITIZE)
+  add_custom_command(OUTPUT layers-checked COMMAND ${CMAKE_SOURCE_DIR}/scripts/check-layers ${CMAKE_BINARY_DIR}
+    COMMAND ${CMAKE_COMMAND} -E touch layers-checked
+    DEPENDS src/layers.txt culvert culvert-gateway culvert-worker culvert-nvml-worker cuda-client nvml-client mem)
+  add_custom_target(layers ALL DEPENDS layers-checked)
+endif()
 
 include(cmake/Install.cmake)

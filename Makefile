@@ -5,7 +5,7 @@ COMPONENTS ?= client server mem
 DIST ?= dist
 PYTEST_ARGS ?=
 FUZZ_SECONDS ?= 60
-FUZZERS ?= config handshake image link parcels request
+FUZZERS ?= config handshake image link packets request
 
 .PHONY: all demo install uninstall deb release test test-deployment lint fuzzers fuzz clean
 .NOTPARALLEL:

@@ -1,4 +1,4 @@
-// Each direction of a connection is a flow: a thread, and a queue of parcels that wait their time.
+// Each direction of a connection is a flow: a thread, and a queue of packets that wait their time.
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -13,22 +13,22 @@
 #include "../tests/random.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/thread.h"
+#include "os/thread.h"
 #include "relay.h"
 
-#define PARCEL_BYTES (256 * KIB)
-#define SMALL_PARCEL_BYTES (32 * KIB)
+#define PACKET_BYTES (256 * KIB)
+#define SMALL_PACKET_BYTES (32 * KIB)
 #define PACKET_BYTES 1500
-#define CAPPED_PARCEL_NS NS_PER_MS
+#define CAPPED_PACKET_NS NS_PER_MS
 #define CUTS_PER_CUT_OF_ALL 8
 
 // A sleeper wakes up to 100 us late. So a few flows at a time poll through the last stretch before
-// a small parcel is due. Bulk is not worth a core.
+// a small packet is due. Bulk is not worth a core.
 #define POLLED_NS (200 * NS_PER_US)
 #define POLLER_LIMIT 2
 
-struct parcel {
-    struct parcel *next;
+struct packet {
+    struct packet *next;
     int64_t due;
     size_t capacity;
     size_t size; // zero for the end of the stream
@@ -41,10 +41,10 @@ struct connection;
 struct flow {
     struct connection *connection;
     int side; // reads this socket and writes the other
-    struct parcel *first;
-    struct parcel *last;
-    struct parcel *spares;
-    size_t held;       // the capacity of the queued parcels
+    struct packet *first;
+    struct packet *last;
+    struct packet *spares;
+    size_t held;       // the capacity of the queued packets
     int64_t next_read; // under a cap
     bool read_to_end;
     bool finished;
@@ -138,7 +138,7 @@ static ssize_t send_towards_cut(int socket, const char *bytes, size_t size)
 {
     pthread_mutex_lock(&lock);
     bool cutting = mean_bytes_between_cuts;
-    size = cutting ? smaller(size, bytes_to_next_cut) : size;
+    size = cutting ? min_u64(size, bytes_to_next_cut) : size;
     ssize_t sent = send(socket, bytes, size, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (cutting && sent > 0 && !(bytes_to_next_cut -= sent)) {
         cut_locked(random_below(&chance, CUTS_PER_CUT_OF_ALL) == 0);
@@ -148,20 +148,20 @@ static ssize_t send_towards_cut(int socket, const char *bytes, size_t size)
     return sent;
 }
 
-static struct parcel *new_parcel(size_t capacity)
+static struct packet *new_packet(size_t capacity)
 {
-    struct parcel *parcel = malloc(sizeof *parcel + capacity);
-    if (!parcel)
+    struct packet *packet = malloc(sizeof *packet + capacity);
+    if (!packet)
         fail("out of memory");
-    *parcel = (struct parcel){.capacity = capacity};
-    return parcel;
+    *packet = (struct packet){.capacity = capacity};
+    return packet;
 }
 
-static void free_parcels(struct parcel *parcel)
+static void free_packets(struct packet *packet)
 {
-    for (struct parcel *next; parcel; parcel = next) {
-        next = parcel->next;
-        free(parcel);
+    for (struct packet *next; packet; packet = next) {
+        next = packet->next;
+        free(packet);
     }
 }
 
@@ -180,7 +180,7 @@ static int64_t arrival_of(struct msghdr *message)
     return clock_ns() - later(age, 0);
 }
 
-// When the parcel's last byte is on the wire. Flows take turns, as each has few parcels in line.
+// When the packet's last byte is on the wire. Flows take turns, as each has few packets in line.
 static int64_t pass_cap(struct flow *flow, int64_t arrival, size_t size)
 {
     if (!network.bytes_per_second)
@@ -190,24 +190,24 @@ static int64_t pass_cap(struct flow *flow, int64_t arrival, size_t size)
     int64_t end = start + (int64_t)((double)size * NS_PER_S / network.bytes_per_second);
     wire_free_at[flow->side] = end;
     pthread_mutex_unlock(&lock);
-    flow->next_read = end - CAPPED_PARCEL_NS;
+    flow->next_read = end - CAPPED_PACKET_NS;
     return end;
 }
 
 static size_t read_size(void)
 {
-    size_t capped = (size_t)(network.bytes_per_second * CAPPED_PARCEL_NS / NS_PER_S);
-    return network.bytes_per_second ? smaller(larger(capped, PACKET_BYTES), PARCEL_BYTES)
-                                    : PARCEL_BYTES;
+    size_t capped = (size_t)(network.bytes_per_second * CAPPED_PACKET_NS / NS_PER_S);
+    return network.bytes_per_second ? min_u64(max_u64(capped, PACKET_BYTES), PACKET_BYTES)
+                                    : PACKET_BYTES;
 }
 
 static void take_in(struct flow *flow)
 {
     if (!flow->spares)
-        flow->spares = new_parcel(PARCEL_BYTES);
-    struct parcel *parcel = flow->spares;
+        flow->spares = new_packet(PACKET_BYTES);
+    struct packet *packet = flow->spares;
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct timespec))];
-    struct msghdr message = {.msg_iov = &(struct iovec){parcel->bytes, read_size()},
+    struct msghdr message = {.msg_iov = &(struct iovec){packet->bytes, read_size()},
                              .msg_iovlen = 1,
                              .msg_control = control,
                              .msg_controllen = sizeof control};
@@ -218,46 +218,46 @@ static void take_in(struct flow *flow)
         size = 0; // what came before a reset is still delivered
         message.msg_controllen = 0;
     }
-    if ((size_t)size <= SMALL_PARCEL_BYTES) {
-        parcel = new_parcel(size);
-        memcpy(parcel->bytes, flow->spares->bytes, size);
+    if ((size_t)size <= SMALL_PACKET_BYTES) {
+        packet = new_packet(size);
+        memcpy(packet->bytes, flow->spares->bytes, size);
     } else {
-        flow->spares = parcel->next;
+        flow->spares = packet->next;
     }
-    parcel->next = NULL;
-    parcel->size = size;
-    parcel->sent = 0;
-    parcel->due = pass_cap(flow, arrival_of(&message), size) + network.round_trip_ns / 2;
-    *(flow->first ? &flow->last->next : &flow->first) = parcel;
-    flow->last = parcel;
-    flow->held += sizeof *parcel + parcel->capacity;
+    packet->next = NULL;
+    packet->size = size;
+    packet->sent = 0;
+    packet->due = pass_cap(flow, arrival_of(&message), size) + network.round_trip_ns / 2;
+    *(flow->first ? &flow->last->next : &flow->first) = packet;
+    flow->last = packet;
+    flow->held += sizeof *packet + packet->capacity;
     flow->read_to_end = size == 0;
 }
 
 static void deliver(struct flow *flow)
 {
     int socket = flow->connection->sockets[!flow->side];
-    struct parcel *parcel = flow->first;
-    if (!parcel->size) {
+    struct packet *packet = flow->first;
+    if (!packet->size) {
         shutdown(socket, SHUT_WR);
         flow->finished = true;
         return;
     }
-    const char *rest = parcel->bytes + parcel->sent;
-    size_t size = parcel->size - parcel->sent;
+    const char *rest = packet->bytes + packet->sent;
+    size_t size = packet->size - packet->sent;
     ssize_t sent = mean_bytes_between_cuts ? send_towards_cut(socket, rest, size)
                                            : send(socket, rest, size, MSG_DONTWAIT | MSG_NOSIGNAL);
     flow->blocked = sent < 0 && errno == EAGAIN;
     flow->finished = sent < 0 && !flow->blocked; // the other flow meets the same end, and tells
-    if (sent < 0 || (parcel->sent += sent) < parcel->size)
+    if (sent < 0 || (packet->sent += sent) < packet->size)
         return;
-    flow->first = parcel->next;
-    flow->held -= sizeof *parcel + parcel->capacity;
-    if (parcel->capacity == PARCEL_BYTES) {
-        parcel->next = flow->spares;
-        flow->spares = parcel;
+    flow->first = packet->next;
+    flow->held -= sizeof *packet + packet->capacity;
+    if (packet->capacity == PACKET_BYTES) {
+        packet->next = flow->spares;
+        flow->spares = packet;
     } else {
-        free(parcel);
+        free(packet);
     }
 }
 
@@ -270,11 +270,11 @@ static void set_polling(struct flow *flow, bool wanted)
         atomic_fetch_sub(&pollers, 1);
 }
 
-// When the flow must look at its first parcel again.
+// When the flow must look at its first packet again.
 static int64_t wake_time(struct flow *flow, int64_t now)
 {
-    const struct parcel *first = flow->blocked ? NULL : flow->first;
-    bool exact = first && first->size <= SMALL_PARCEL_BYTES && first->due > flow->next_read;
+    const struct packet *first = flow->blocked ? NULL : flow->first;
+    bool exact = first && first->size <= SMALL_PACKET_BYTES && first->due > flow->next_read;
     bool near = exact && first->due - now <= POLLED_NS;
     set_polling(flow, near);
     if (!first)
@@ -291,13 +291,13 @@ static void advance(struct flow *flow)
     bool reading = !silent && !flow->read_to_end && flow->held < IN_FLIGHT_LIMIT;
     if (silent) {
         set_polling(flow, false);
-        wake = (int64_t)smaller(wake, now + 10 * NS_PER_MS); // it may be called off
+        wake = (int64_t)min_u64(wake, now + 10 * NS_PER_MS); // it may be called off
     } else {
         wake = wake_time(flow, now);
     }
     if (reading && now < flow->next_read) {
         reading = false;
-        wake = (int64_t)smaller(wake, flow->next_read);
+        wake = (int64_t)min_u64(wake, flow->next_read);
     }
 
     struct pollfd events[] = {
@@ -345,8 +345,8 @@ static void *run_flow(void *argument)
     while (!flow->finished && !flow->connection->broken)
         advance(flow);
     set_polling(flow, false);
-    free_parcels(flow->first);
-    free_parcels(flow->spares);
+    free_packets(flow->first);
+    free_packets(flow->spares);
     leave(flow->connection);
     return NULL;
 }

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/cores.h"
+#include "os/thread.h"
 #include "relay.h"
 
 #define ROUND_LIMIT 2000

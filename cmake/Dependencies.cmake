@@ -30,6 +30,7 @@ expect_header(openssl/core_names.h libssl-dev openssl-devel) # new in version 3
 expect_header(lz4.h liblz4-dev lz4-devel)
 expect_header(seccomp.h libseccomp-dev libseccomp-devel)
 expect_header(event2/http.h libevent-dev libevent-devel)
+expect_header(jansson.h libjansson-dev jansson-devel)
 if(missing_debian)
   message(FATAL_ERROR "culvert needs libraries that this machine lacks. Install them, and try again:\n"
     "  Debian 12, Ubuntu 22.04 or later: sudo apt-get install${missing_debian}\n"

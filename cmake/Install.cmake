@@ -4,7 +4,7 @@
 # A release links OpenSSL, LZ4 and libconfig in. conda-forge has these other libraries only as shared ones.
 if(CULVERT_RELEASE_DEPS)
   set_target_properties(culvert PROPERTIES INSTALL_RPATH $ORIGIN/../lib/culvert-bundled)
-  set_target_properties(culvert-worker culvert-nvml-worker PROPERTIES
+  set_target_properties(culvert-gateway culvert-worker culvert-nvml-worker PROPERTIES
     INSTALL_RPATH $ORIGIN/../../lib/culvert-bundled)
 endif()
 
@@ -25,6 +25,7 @@ function(install_client component root bin)
   if(CULVERT_RELEASE_DEPS)
     install_bundled(${component} "${root}" libevent_core-2.1.so.7)
     install_bundled(${component} "${root}" libevent_extra-2.1.so.7)
+    install_bundled(${component} "${root}" libjansson.so.4)
     install(DIRECTORY ${CULVERT_RELEASE_DEPS}/licences DESTINATION ${root}share/doc/culvert)
   endif()
 endfunction()

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from gen import coverage, cuda_api, cuda_client, cuda_guard, cuda_shared, cuda_worker
+from gen import coverage, cuda_api, cuda_client, cuda_layers, cuda_shared, cuda_worker
 from gen.command import parse_arguments
 from gen.description import DescriptionError
 
@@ -15,7 +15,7 @@ def main() -> None:
         cuda = cuda_api.load(root, args.compiler, args.include)
         for part in (cuda_shared, cuda_client, cuda_worker):
             part.write(cuda, args.output)
-        cuda_guard.write(cuda, root, args.output)
+        cuda_layers.write(cuda, root, args.output)
     except DescriptionError as error:
         sys.exit(str(error))
     (args.output / "coverage.md").write_text(coverage.page(cuda))

@@ -24,7 +24,7 @@ OPTIONS = (
     "forget",
 )
 PRIVATE_PREFIX = "cv"
-SOURCE = '#include "wire/private_calls.h"\n#include <cudaTypedefs.h>\n'
+SOURCE = '#include "protocol/private_calls.h"\n#include <cudaTypedefs.h>\n'
 # These need the graphics systems' own headers to compile, and only their names matter here.
 NAME_ONLY_HEADERS = [f"cuda{area}Typedefs.h" for area in ("GL", "EGL", "VDPAU", "Profiler")]
 

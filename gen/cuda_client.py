@@ -82,7 +82,7 @@ def write(cuda: CudaApi, folder: Path) -> None:
     write_source(
         folder / "client_calls.h",
         [
-            *includes("wire/private_calls.h"),
+            *includes("protocol/private_calls.h"),
             *(prototype_of(call).signature(f"rpc_{call.name}") + ";" for call in sent),
             *(prototype_of(call).signature(f"client_{call.name}") + ";" for call in written),
         ],

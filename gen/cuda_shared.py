@@ -63,7 +63,7 @@ def write(cuda: CudaApi, folder: Path) -> None:
     write_source(
         folder / "call_traits.c",
         [
-            *includes("wire/call_traits.h"),
+            *includes("protocol/call_traits.h"),
             "const struct call_traits call_traits[CALL_LIMIT] = {",
             *map(traits, calls),
             "};",

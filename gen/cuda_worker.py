@@ -41,14 +41,17 @@ def write(cuda: CudaApi, folder: Path) -> None:
     write_source(
         folder / "worker_calls.h",
         [
-            *includes("wire/call_traits.h", "wire/private_calls.h", "wire/request.h"),
+            *includes("protocol/call_traits.h", "protocol/private_calls.h", "protocol/request.h"),
             "struct driver {",
             *(f"    __typeof__({name}) *{name};" for name in declared),
             "};",
             f"#define DRIVER_FUNCTIONS {len(declared)}",
             "// For each member: its name, and that of its per-thread variant or null.",
             "extern const char *const driver_symbols[DRIVER_FUNCTIONS][2];",
-            "extern CUresult (*const handlers[CALL_LIMIT])(struct request *request);",
+            "typedef CUresult call_handler(struct request *request);",
+            "extern call_handler *const handlers[CALL_LIMIT];",
+            "// Puts the registry and the policies over the driver, once that is loaded.",
+            "void layers_start(void);",
             *(handler_signature(call) + ";" for call in raw),
             *(
                 prototype_of(call).signature(f"worker_{call.name}") + ";"
@@ -60,12 +63,12 @@ def write(cuda: CudaApi, folder: Path) -> None:
     write_source(
         folder / "worker_calls.c",
         [
-            *includes("worker/codecs.h", "worker/driver.h"),
+            *includes("worker/api/codecs.h", "worker/core/driver.h"),
             *map(handler, generated),
             "const char *const driver_symbols[DRIVER_FUNCTIONS][2] = {",
             *(f'    {{"{name}", {twins.get(name, "NULL")}}},' for name in declared),
             "};",
-            "CUresult (*const handlers[CALL_LIMIT])(struct request *request) = {",
+            "call_handler *const handlers[CALL_LIMIT] = {",
             *(f"    [CALL_{call.name}] = serve_{call.name}," for call in calls),
             "};",
         ],

@@ -66,7 +66,7 @@ def definitions(plan: Plan, crossings: list[Crossing]) -> list[str]:
 
 def write(cuda: CudaApi, plans: dict[str, Plan], folder: Path) -> None:
     code = includes("driver/codecs.h", "echo_driver.h")
-    declared = includes("wire/cuda_api.h")
+    declared = includes("protocol/cuda_api.h")
     for name, plan in plans.items():
         if plan.crossings is not None and "reaches" not in plan.settings:
             declared.append(prototype_of(plan.call).signature(f"echo_{name}") + ";")

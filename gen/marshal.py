@@ -31,7 +31,7 @@ def size_declaration(crossing: Crossing) -> str:
     name = crossing.parameter.name
     size = "1" if crossing.parameter.shape is Shape.BYTES else f"sizeof *{name}"
     if crossing.count:
-        size = f"times((uint64_t)({count_of(crossing)}), {size})"
+        size = f"mul_sat((uint64_t)({count_of(crossing)}), {size})"
     return f"const size_t {name}_bytes = {size};"
 
 
@@ -113,7 +113,7 @@ def worker_puts(call: Call) -> list[str]:
             put = f"put_string(&request->reply, *{name});"
             if crossing.count:
                 unit = "1" if "void" in crossing.parameter.target else f"sizeof **{name}"
-                put = f"put_blob(&request->reply, *{name}, times({count_of(crossing)}, {unit}));"
+                put = f"put_blob(&request->reply, *{name}, mul_sat({count_of(crossing)}, {unit}));"
             lines += [f"if (!outcome && {name})", f"    {put}"]
         elif kind == "codec2":
             arguments = with_arguments(crossing, "request", "outcome", name)

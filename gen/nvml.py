@@ -136,7 +136,7 @@ def write_worker(api: Api, output: Path) -> None:
     write_source(
         output / "worker_calls.h",
         [
-            *includes(DECLARATIONS, "wire/request.h"),
+            *includes(DECLARATIONS, "protocol/request.h"),
             *(declaration(call, "driver") for call in allowed),
             *(declaration(call, "worker") for call in api.numbered if "worker" in call.options),
             "\nnvmlReturn_t serve_call(uint32_t number, struct request *request);",

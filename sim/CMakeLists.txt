@@ -1,7 +1,7 @@
 # What the simulated driver and the simulated NVML agree on.
 add_library(sim-hardware STATIC hardware.c ledger.c)
 target_include_directories(sim-hardware PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(sim-hardware PUBLIC base ${CMAKE_DL_LIBS})
+target_link_libraries(sim-hardware PUBLIC os ${CMAKE_DL_LIBS})
 
 add_library(sim SHARED
   allocation.c array.c call.c capture.c checkpoint.c context.c copy.c device.c event.c fill.c function.c graph.c

@@ -29,8 +29,8 @@ CUresult cuMipmappedArrayCreate(CUmipmappedArray *made, const CUDA_ARRAY3D_DESCR
     REQUIRE(shape->Width <= EXTENT_LIMIT && shape->Height <= EXTENT_LIMIT, INVALID_VALUE);
     REQUIRE(shape->Format == CU_AD_FORMAT_FLOAT && !shape->Depth && !shape->Flags, NOT_SUPPORTED);
     uint64_t size = 0;
-    for (unsigned level = 0; level < larger(levels, 1) && shape->Width >> level; level++)
-        size += (shape->Width >> level) * larger(shape->Height >> level, 1) * shape->NumChannels *
+    for (unsigned level = 0; level < max_u64(levels, 1) && shape->Width >> level; level++)
+        size += (shape->Width >> level) * max_u64(shape->Height >> level, 1) * shape->NumChannels *
                 CHANNEL_BYTES;
     int physical = device_physical(call.context->device);
     REQUIRE(ledger_charge(physical, size), OUT_OF_MEMORY);

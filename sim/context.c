@@ -56,7 +56,7 @@ CUresult context_report(CUcontext context)
 static bool pay_for(CUcontext context, uint64_t stack_size)
 {
     uint64_t stacks =
-        times(smaller(stack_size, GIB), (uint64_t)MULTIPROCESSORS * MAX_RESIDENT_THREADS);
+        mul_sat(min_u64(stack_size, GIB), (uint64_t)MULTIPROCESSORS * MAX_RESIDENT_THREADS);
     uint64_t cost = getenv("CULVERT_SIM_CONTEXT_COST") ? 256 * MIB + stacks : 0;
     int physical = device_physical(context->device);
     if (cost < context->cost)

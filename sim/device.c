@@ -166,7 +166,7 @@ CUresult cuDeviceTotalMem(unsigned *bytes, CUdevice device)
 {
     size_t total = 0;
     TRY(cuDeviceTotalMem_v2(&total, device));
-    return ANSWER(bytes, (unsigned)smaller(total, UINT_MAX));
+    return ANSWER(bytes, (unsigned)min_u64(total, UINT_MAX));
 }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device)

@@ -9,7 +9,7 @@ static CUresult run_fill(struct work *work, CUcontext context)
         size_t width = work->fill.extent.width;
         memcpy(row, &work->fill.pattern, work->fill.pattern_size);
         for (size_t done = work->fill.pattern_size; done < width; done *= 2)
-            memcpy(row + done, row, smaller(done, width - done));
+            memcpy(row + done, row, min_u64(done, width - done));
     }
     return CUDA_SUCCESS;
 }
@@ -17,7 +17,7 @@ static CUresult run_fill(struct work *work, CUcontext context)
 CUresult work_for_fill(struct work **work, const CUDA_MEMSET_NODE_PARAMS *fill)
 {
     unsigned unit = fill->elementSize;
-    size_t width = times(fill->width, unit);
+    size_t width = mul_sat(fill->width, unit);
     REQUIRE((unit == 1 || unit == 2 || unit == 4) && fill->dst % unit == 0, INVALID_VALUE);
     REQUIRE(width && fill->height, INVALID_VALUE);
     REQUIRE(fill->height == 1 || (fill->pitch >= width && fill->pitch % unit == 0), INVALID_VALUE);

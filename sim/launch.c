@@ -22,7 +22,7 @@ static CUresult run_kernel(struct work *work, CUcontext context)
 
 static uint64_t volume(const unsigned sides[3])
 {
-    return times(times(sides[0], sides[1]), sides[2]);
+    return mul_sat(mul_sat(sides[0], sides[1]), sides[2]);
 }
 
 static CUresult check_shape(CUfunction function, struct shape shape)

@@ -87,7 +87,7 @@ uint64_t ledger_in_use(int physical)
 {
     off_t start = physical * DEVICE_STRIDE;
     uint64_t others = locked_by_others(start, start + DEVICE_STRIDE);
-    return smaller(sim_device_bytes(), own_use[physical] + others);
+    return min_u64(sim_device_bytes(), own_use[physical] + others);
 }
 
 uint64_t ledger_own_use(int physical)

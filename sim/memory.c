@@ -29,7 +29,7 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, s
     ENTER(NEED_GOOD_CONTEXT);
     REQUIRE(pitch && (element_size == 4 || element_size == 8 || element_size == 16), INVALID_VALUE);
     size_t row = round_up(width, PITCH_ALIGNMENT);
-    TRY(allocate(address, MEMORY_DEVICE, times(row, height), call.context));
+    TRY(allocate(address, MEMORY_DEVICE, mul_sat(row, height), call.context));
     return ANSWER(pitch, row);
 }
 

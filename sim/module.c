@@ -72,8 +72,8 @@ static size_t image_size(const char *image)
     if (strncmp(image, ELFMAG, SELFMAG) == 0) {
         Elf64_Ehdr header;
         memcpy(&header, image, sizeof header);
-        return larger(header.e_shoff + times(header.e_shnum, header.e_shentsize),
-                      header.e_phoff + times(header.e_phnum, header.e_phentsize));
+        return max_u64(header.e_shoff + mul_sat(header.e_shnum, header.e_shentsize),
+                       header.e_phoff + mul_sat(header.e_phnum, header.e_phentsize));
     }
     return strstr(image, ".version") ? strlen(image) + 1 : 0;
 }
@@ -181,7 +181,7 @@ static CUresult variable_named(struct span *span, CUmodule module, const char *n
         TRY(allocation_create(&memory, variable->managed ? MEMORY_MANAGED : MEMORY_VARIABLE,
                               variable->size, module->context, owner));
         *slot = (void *)memory->span.start;
-        memcpy(*slot, variable->initial, smaller(variable->size, sizeof variable->initial));
+        memcpy(*slot, variable->initial, min_u64(variable->size, sizeof variable->initial));
     }
     *span = (struct span){(uintptr_t)*slot, variable->size};
     return CUDA_SUCCESS;
@@ -304,7 +304,7 @@ CUresult cuModuleEnumerateFunctions(CUfunction *functions, unsigned capacity, CU
     REQUIRE(object_is(module, &module_kind), INVALID_HANDLE);
     REQUIRE(functions, INVALID_VALUE);
     unsigned count = list_kernels((CUkernel *)functions, capacity, module->library);
-    for (unsigned i = 0; i < smaller(count, capacity); i++)
+    for (unsigned i = 0; i < min_u64(count, capacity); i++)
         TRY(function_resolve(&functions[i], module->context));
     return CUDA_SUCCESS;
 }

@@ -13,7 +13,7 @@ int function_occupancy(CUfunction function, int block_threads, size_t shared_byt
     uint64_t by_threads = MAX_RESIDENT_THREADS / round_up((uint64_t)block_threads, WARP_THREADS);
     uint64_t by_memory =
         (MAX_SHARED_BYTES + RESERVED_SHARED_BYTES) / (shared_bytes + RESERVED_SHARED_BYTES);
-    return (int)smaller(MAX_RESIDENT_BLOCKS, smaller(by_threads, by_memory));
+    return (int)min_u64(MAX_RESIDENT_BLOCKS, min_u64(by_threads, by_memory));
 }
 
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, CUfunction function,
@@ -42,7 +42,7 @@ CUresult cuOccupancyAvailableDynamicSMemPerBlock(size_t *shared_bytes, CUfunctio
     REQUIRE(blocks <= function_occupancy(function, block_threads, 0), INVALID_VALUE);
     int limit = function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
     int share = (MAX_SHARED_BYTES + RESERVED_SHARED_BYTES) / blocks - RESERVED_SHARED_BYTES;
-    return ANSWER(shared_bytes, smaller(share, limit));
+    return ANSWER(shared_bytes, min_u64(share, limit));
 }
 
 // Picks the largest block among those that keep the most threads resident.
@@ -57,7 +57,7 @@ CUresult cuOccupancyMaxPotentialBlockSizeWithFlags(int *grid, int *block, CUfunc
     most = limit && limit < most ? limit : most;
     int best = *grid = *block = 0;
     for (int aligned = (int)round_up(most, WARP_THREADS); aligned; aligned -= WARP_THREADS) {
-        int threads = (int)smaller(aligned, most);
+        int threads = (int)min_u64(aligned, most);
         int blocks =
             function_occupancy(function, threads, shared_for ? shared_for(threads) : shared_bytes);
         if (blocks * threads > best) {

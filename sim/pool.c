@@ -62,7 +62,7 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute which, voi
 
 static void release_spare(CUmemoryPool pool, uint64_t most)
 {
-    uint64_t bytes = smaller(pool->spare, most);
+    uint64_t bytes = min_u64(pool->spare, most);
     ledger_refund(device_physical(pool->device), bytes);
     pool->spare -= bytes;
 }
@@ -71,7 +71,7 @@ CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t kept)
 {
     ENTER(NEED_INIT);
     REQUIRE(object_is(pool, &pool_kind), INVALID_VALUE);
-    release_spare(pool, less(pool->spare, kept));
+    release_spare(pool, sub_sat(pool->spare, kept));
     return CUDA_SUCCESS;
 }
 

@@ -41,7 +41,7 @@ static void print(struct kernel_run *run, const char *text)
 // How many of `count` elements get a thread, in a kernel with one thread for each.
 static size_t covered(const struct kernel_run *run, size_t count)
 {
-    return smaller(count, (size_t)run->shape.grid[0] * run->shape.block[0]);
+    return min_u64(count, (size_t)run->shape.grid[0] * run->shape.block[0]);
 }
 
 static void do_nothing(struct kernel_run *run)

@@ -5,11 +5,11 @@
 #include <unistd.h>
 
 #include "allocation.h"
-#include "base/maps.h"
 #include "base/range_index.h"
 #include "context.h"
 #include "device.h"
 #include "ledger.h"
+#include "os/maps.h"
 
 #define GRANULE (2 * MIB)
 // Where the real driver puts large reservations.
@@ -70,7 +70,7 @@ CUresult cuMemAddressReserve(CUdeviceptr *start, size_t size, size_t alignment, 
     REQUIRE((alignment & (alignment - 1)) == 0, INVALID_VALUE);
     struct span span = {hint, size};
     if (!hint || !hold_addresses(span))
-        span.start = hold_anywhere(size, larger(alignment, GRANULE));
+        span.start = hold_anywhere(size, max_u64(alignment, GRANULE));
     REQUIRE(span.start, OUT_OF_MEMORY);
     struct reservation *reservation = object_new(&reservation_kind, NULL);
     reservation->span = span;

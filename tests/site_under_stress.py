@@ -11,11 +11,10 @@ import socket
 import ssl
 import time
 
+from access import await_log, new_token
 from family import Family
 from harness import PATIENCE, Server, finish, wait_until
 from ports import reserved_port
-
-from access import await_log, new_token
 
 SEED = int(os.environ.get("CULVERT_TEST_SEED", "1"))
 MIB, GIB = 1 << 20, 1 << 30

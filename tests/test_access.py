@@ -13,9 +13,6 @@ import threading
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, ROOT, children_of, finish, wait_until
-from relay import Relay
-
 from access import (
     ADMITTED,
     FINAL,
@@ -37,6 +34,8 @@ from access import (
     token_command,
     verdict_from,
 )
+from harness import PATIENCE, ROOT, children_of, finish, wait_until
+from relay import Relay
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from access import network_address, new_token
 
 TOKEN = f"culvert1-{'1' * 64}-{'2' * 64}"

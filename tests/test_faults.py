@@ -69,7 +69,7 @@ def test_with_no_address_init_says_how_to_give_one(build):
 
 
 def own_preamble():
-    header = (ROOT / "src/wire/greeting.h").read_text()
+    header = (ROOT / "src/protocol/greeting.h").read_text()
     names = "PROTOCOL_MAGIC", "PROTOCOL_VERSION"
     return [int(re.search(rf"#define {name} (\w+)U", header)[1], 0) for name in names]
 

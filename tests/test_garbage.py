@@ -12,19 +12,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from access import ADMITTED, TLS, dial, preface, prove, secret_of, secure
 from harness import PATIENCE, wait_until
 from site_under_stress import GIB, MIB, SEED, read_to_end, site_starter
 
-from access import ADMITTED, TLS, dial, preface, prove, secret_of, secure
-
 start_site = pytest.fixture(site_starter)
 
-HELLO = struct.pack("<4I", 0x76756C63, 2, 1, 0).ljust(16 + 8 + 32 * 16 + 8192, b"\0")
+HELLO = struct.pack("<4I", 0x76756C63, 2, 1, 0).ljust(16 + 8 + 32 * 16 + 8192 + 24, b"\0")
 CONTROL_CHANNEL = 1
 CHANNEL_BYTES, REQUESTS_AT, REPLIES_AT, REPLIED_AT = 644 * 1024, 4096, 516 * 1024, 128
 CU_INIT, TAKE_OUTPUT, INVALID_VALUE = 1, 3, 1
 LINK_GREETING = struct.pack("<IHHqQQ", 0x6B6E6C63, 1, 1, 3600 * 10**9, 1, 0)
-WRITE, BULK, PARCEL_HELLO, CHANNEL, MAP, UNMAP = 3, 4, 7, 8, 9, 11
+WRITE, BULK, PACKET_HELLO, CHANNEL, MAP, UNMAP = 3, 4, 7, 8, 9, 11
 
 
 def request(call, *words, size=None, follows=0):
@@ -66,11 +65,11 @@ def result_of(connection, number, message):
         return struct.unpack_from("<4xi", channel, REPLIES_AT)[0]
 
 
-def frame(parcel):
-    return struct.pack("<IIQ", 1, len(parcel), 0) + parcel + bytes(-len(parcel) % 8)
+def frame(packet):
+    return struct.pack("<IIQ", 1, len(packet), 0) + packet + bytes(-len(packet) % 8)
 
 
-def parcel(kind, number=0, token=0, start=0, size=0, payload=b""):
+def packet(kind, number=0, token=0, start=0, size=0, payload=b""):
     return frame(struct.pack("<IIQQQ", kind, number, token, start, size) + payload)
 
 
@@ -82,7 +81,7 @@ def link_connection(site):
 
 def session_connection(site):
     connection = link_connection(site)
-    connection.sendall(LINK_GREETING + parcel(PARCEL_HELLO, payload=HELLO))
+    connection.sendall(LINK_GREETING + packet(PACKET_HELLO, payload=HELLO))
     heard = b""
     while HELLO[:8] not in heard:  # the welcome
         heard += (more := connection.recv(65536))
@@ -114,7 +113,7 @@ def test_garbage_for_the_manager(start_site):
             dice.randbytes(4 * MIB),
             HELLO[:8] + dice.randbytes(4 * MIB),
             HELLO[:16] + b"\xff" * 8 + HELLO[24:],
-            HELLO[:-2] + b"xx",
+            HELLO[:-26] + b"xx" + HELLO[-24:],
             preface(flags=0xFFFFFFFF),
             preface(version=0xFFFFFFFF),
             preface(TLS | 2, 0xFFFFFFFF, dice.randbytes(16)),
@@ -134,16 +133,16 @@ def test_garbage_for_a_gateway(start_site):
             dice.randbytes(MIB),
             LINK_GREETING + struct.pack("<IIQ", 1, 0xFFFFFFFF, 0),
             LINK_GREETING + frame(b"short"),
-            LINK_GREETING + parcel(CHANNEL),
-            LINK_GREETING + parcel(PARCEL_HELLO, payload=HELLO[:-8]),
+            LINK_GREETING + packet(CHANNEL),
+            LINK_GREETING + packet(PACKET_HELLO, payload=HELLO[:-8]),
         ):
             trials.append((link_connection(site), garbage))
         for garbage in (
-            parcel(0xFFFFFFFF),
-            parcel(CHANNEL, 0xFFFFFFFF),
-            parcel(WRITE, start=4096, size=2**63, payload=b"few bytes"),
-            parcel(BULK, start=4096, size=2**40),
-            parcel(MAP, token=1, size=2**46) + parcel(UNMAP, start=2**64 - 4096, size=8192),
+            packet(0xFFFFFFFF),
+            packet(CHANNEL, 0xFFFFFFFF),
+            packet(WRITE, start=4096, size=2**63, payload=b"few bytes"),
+            packet(BULK, start=4096, size=2**40),
+            packet(MAP, token=1, size=2**46) + packet(UNMAP, start=2**64 - 4096, size=8192),
             b"".join(frame(dice.randbytes(40)) for _ in range(1000)),
         ):
             trials.append((session_connection(site), garbage))

@@ -23,7 +23,7 @@ UPDATING = bool(os.environ.get("UPDATE_EXPECTED"))
 def generate(tmp_path):
     """Runs the generator's command in a tree that has the sample as its only API."""
     shutil.copytree(ROOT / "gen", tmp_path / "gen")
-    for folder in ("api/cuda", "src/wire", "include"):
+    for folder in ("api/cuda", "src/protocol", "include"):
         (tmp_path / folder).mkdir(parents=True)
     for area in ("", "GL", "EGL", "VDPAU", "Profiler"):
         (tmp_path / f"include/cuda{area}Typedefs.h").touch()
@@ -31,7 +31,7 @@ def generate(tmp_path):
     def run(description=DESCRIPTION, header=HEADER, rules=RULES):
         (tmp_path / "api/cuda/sample.rules").write_bytes(rules.encode())
         (tmp_path / "api/cuda/sample.api").write_bytes(description.encode(errors="surrogateescape"))
-        (tmp_path / "src/wire/private_calls.h").write_bytes(header.encode())
+        (tmp_path / "src/protocol/private_calls.h").write_bytes(header.encode())
         output = tmp_path / "output"
         shutil.rmtree(output, ignore_errors=True)
         command = [sys.executable, "-m", "gen.cuda", "--include", "include", "--output", output]

@@ -14,9 +14,8 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, finish, wait_until
-
 from access import await_log
+from harness import PATIENCE, finish, wait_until
 
 MAGIC, VERSION = 0x76756C63, 2
 CUDA, NVML = 1, 2
@@ -25,7 +24,7 @@ WELCOME_BYTES = 512
 
 def hello(service=CUDA, window=0, spans=0, environment=b""):
     fixed = struct.pack("<4IQ512x", MAGIC, VERSION, service, window, spans)
-    return fixed + environment.ljust(8192, b"\0")
+    return fixed + environment.ljust(8192 + 24, b"\0")
 
 
 def refusal_from(client):

@@ -18,9 +18,8 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, ROOT, finish, wait_until
-
 from access import await_log, network_address, new_token
+from harness import PATIENCE, ROOT, finish, wait_until
 
 MAGIC, VERSION, CUDA, CONTROL = 0x76756C63, 2, 1, 3
 LIST, ROOM, KILL, SUSPEND = 1, 2, 3, 4
@@ -115,7 +114,7 @@ def greet(address, service, inquiry=(0, 0, 0, 0), user=None):
         connection.connect(address.removeprefix("unix:"))
     finally:
         os.seteuid(own_user)
-    connection.sendall(struct.pack("<4IQ4I496x8192x", MAGIC, VERSION, service, 0, 0, *inquiry))
+    connection.sendall(struct.pack("<4IQ4I496x8192x24x", MAGIC, VERSION, service, 0, 0, *inquiry))
     return connection, connection.recv(512)[8:].rstrip(b"\0").decode()
 
 

@@ -4,9 +4,6 @@ import hashlib
 import signal
 
 import pytest
-from harness import Server, finish, wait_until
-from test_quotas import OK, OUT_OF_MEMORY, Client, smuggle  # noqa: F401
-
 from access import (
     assert_works,
     await_log,
@@ -17,6 +14,8 @@ from access import (
     running_client,
     token_command,
 )
+from harness import Server, finish, wait_until
+from test_quotas import OK, OUT_OF_MEMORY, Client, smuggle  # noqa: F401
 
 SECRET = bytes(range(32))
 VERSION_1 = """culvert tokens 1

@@ -4,9 +4,8 @@ import hashlib
 import stat
 
 import pytest
-from harness import finish
-
 from access import new_token, secret_of, token_command
+from harness import finish
 
 
 def rows(build, state):

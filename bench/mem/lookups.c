@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/cores.h"
 #include "exporter.h"
+#include "os/thread.h"
 #include "support.h"
 
 #define ALLOCATION_COUNT 1000
@@ -137,7 +137,7 @@ static void choose_cpus(void)
 {
     cpu_set_t allowed;
     OK(sched_getaffinity(0, sizeof allowed, &allowed));
-    unsigned wanted = (unsigned)smaller(MOST_THREADS, usable_cores()), cores = 0;
+    unsigned wanted = (unsigned)min_u64(MOST_THREADS, usable_cores()), cores = 0;
     for (int pass = 0; pass < 2; pass++) {
         for (int cpu = 0; cpu < CPU_SETSIZE && cpu_count < wanted; cpu++)
             if (CPU_ISSET(cpu, &allowed) && is_first_of_its_core(cpu) == (pass == 0))

@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <stddef.h>
 
-#include "base/problem.h"
+#include "base/log.h"
 
 #define SERVER_LIST_BYTES 4096
 #define TOKEN_LIST_BYTES 16384

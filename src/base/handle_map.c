@@ -32,7 +32,7 @@ void *handle_map_get(const struct handle_map *map, uint64_t key)
 
 static bool grow(struct handle_map *map)
 {
-    struct handle_map grown = {.capacity = larger(FIRST_CAPACITY, 2 * map->capacity),
+    struct handle_map grown = {.capacity = max_u64(FIRST_CAPACITY, 2 * map->capacity),
                                .count = map->count};
     grown.slots = calloc(grown.capacity, sizeof *grown.slots);
     if (!grown.slots)

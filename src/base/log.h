@@ -3,6 +3,9 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#define LOG_VARIABLE "CULVERT_LOG"
+#define LOG_LEVELS "error|warn|info|debug|trace"
+
 enum log_level {
     LOG_ERROR,
     LOG_WARN,
@@ -27,3 +30,12 @@ __attribute__((format(printf, 2, 3))) void log_line(enum log_level level, const 
         if (!atomic_flag_test_and_set(&said))                                                      \
             log_line(level, __VA_ARGS__);                                                          \
     } while (0)
+
+// For a function that leaves its failure to the caller to report: the cause, "; " and the remedy.
+struct problem {
+    char text[500];
+};
+
+// Always returns false.
+__attribute__((format(printf, 2, 3))) bool problem_set(struct problem *problem, const char *format,
+                                                       ...);

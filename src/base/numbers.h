@@ -27,24 +27,24 @@ static inline uint64_t round_up(uint64_t value, uint64_t power_of_two)
     return round_down(value + power_of_two - 1, power_of_two);
 }
 
-static inline uint64_t smaller(uint64_t a, uint64_t b)
+static inline uint64_t min_u64(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;
 }
 
-static inline uint64_t larger(uint64_t a, uint64_t b)
+static inline uint64_t max_u64(uint64_t a, uint64_t b)
 {
     return a > b ? a : b;
 }
 
 // Never below zero.
-static inline uint64_t less(uint64_t amount, uint64_t part)
+static inline uint64_t sub_sat(uint64_t amount, uint64_t part)
 {
-    return amount - smaller(amount, part);
+    return amount - min_u64(amount, part);
 }
 
 // Saturates, so that a product that overflows fails the length check that follows it.
-static inline uint64_t times(uint64_t count, uint64_t size)
+static inline uint64_t mul_sat(uint64_t count, uint64_t size)
 {
     uint64_t product;
     return __builtin_mul_overflow(count, size, &product) ? UINT64_MAX : product;

@@ -72,7 +72,7 @@ static inline void prefetch(const void *bytes, size_t size)
 // For these two, the index must have a block.
 static size_t block_number(const struct range_index *index, uint64_t address)
 {
-    return larger(count_up_to(index->starts, index->block_count, address), 1) - 1;
+    return max_u64(count_up_to(index->starts, index->block_count, address), 1) - 1;
 }
 
 static struct place locate(const struct range_index *index, uint64_t address)
@@ -92,7 +92,7 @@ static void make_digest(struct block *block)
         struct summary summary = offset < UINT32_MAX ? block->summaries[i] : (struct summary){0};
         if (!digest->tag)
             digest->tag = summary.tag;
-        digest->offsets[i] = (uint32_t)smaller(offset, UINT32_MAX);
+        digest->offsets[i] = (uint32_t)min_u64(offset, UINT32_MAX);
         digest->sizes[i] = summary.tag && summary.tag == digest->tag ? summary.size : 0;
     }
 }
@@ -104,7 +104,7 @@ static struct series series_of(const struct block *block)
     for (uint64_t i = 0; series.each.size && i < block->count; i++) {
         if (digest->offsets[i] != i * series.stride || digest->sizes[i] != series.each.size)
             break;
-        series.length = (uint32_t)smaller(i * series.stride + series.each.size, UINT32_MAX);
+        series.length = (uint32_t)min_u64(i * series.stride + series.each.size, UINT32_MAX);
     }
     return series;
 }
@@ -223,7 +223,7 @@ void range_index_set_tag(struct range_index *index, const struct span *span, uin
 
 static bool add_slab(struct range_index *index)
 {
-    size_t count = smaller(index->block_count + 1, LARGEST_SLAB_BLOCKS);
+    size_t count = min_u64(index->block_count + 1, LARGEST_SLAB_BLOCKS);
     struct slab *slab = aligned_alloc(CACHE_LINE, sizeof *slab + count * sizeof(struct block));
     if (!slab)
         return false;
@@ -296,7 +296,7 @@ bool range_index_add(struct range_index *index, struct span *span)
     OPEN_GAP(block->spans, block->count, place.slot);
     block->count++;
     block->starts[place.slot] = span->start;
-    block->summaries[place.slot] = (struct summary){(uint32_t)smaller(span->size, UINT32_MAX), 0};
+    block->summaries[place.slot] = (struct summary){(uint32_t)min_u64(span->size, UINT32_MAX), 0};
     block->spans[place.slot] = span;
     refresh(index, place.number);
     return true;

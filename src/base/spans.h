@@ -15,6 +15,11 @@ static inline bool span_holds(struct span span, uint64_t address)
     return address - span.start < span.size;
 }
 
+static inline bool span_covers(struct span whole, struct span part)
+{
+    return span_holds(whole, part.start) && part.size <= span_end(whole) - part.start;
+}
+
 static inline bool spans_overlap(struct span a, struct span b)
 {
     return a.start < span_end(b) && b.start < span_end(a);
@@ -34,8 +39,8 @@ static inline struct span span_after(struct span span, struct span part)
 // Empty if they do not overlap.
 static inline struct span span_intersection(struct span a, struct span b)
 {
-    uint64_t start = larger(a.start, b.start);
-    return span_between(start, larger(smaller(span_end(a), span_end(b)), start));
+    uint64_t start = max_u64(a.start, b.start);
+    return span_between(start, max_u64(min_u64(span_end(a), span_end(b)), start));
 }
 
 // The smallest span that covers both. An empty one counts for nothing.
@@ -43,5 +48,5 @@ static inline struct span span_union(struct span a, struct span b)
 {
     if (!a.size || !b.size)
         return a.size ? a : b;
-    return span_between(smaller(a.start, b.start), larger(span_end(a), span_end(b)));
+    return span_between(min_u64(a.start, b.start), max_u64(span_end(a), span_end(b)));
 }

@@ -19,7 +19,7 @@ static char *read_all(int file, size_t limit, size_t *size)
     *size = 0;
     for (size_t capacity = 0; *size <= limit;) {
         if (*size + 1 >= capacity) {
-            capacity = larger(PAGE_BYTES, 2 * capacity);
+            capacity = max_u64(PAGE_BYTES, 2 * capacity);
             char *more = realloc(bytes, capacity);
             if (!more)
                 break;

@@ -2,7 +2,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "cli/asking.h"
+#include "cli/common/asking.h"
 
 static uint32_t read_id(const struct command *command, const char *text)
 {

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "access/credentials.h"
-#include "base/ava_config.h"
 #include "base/log.h"
+#include "cli/ava_config.h"
+#include "net/auth/credentials.h"
 
 #define ANY_HOST "0.0.0.0:" // to a client, this machine
 
@@ -24,8 +24,9 @@ static bool find_scheme(const struct target *target, const char **scheme)
     return true;
 }
 
-static bool find_server(const char *path, const struct ava_config *config,
-                        const struct target *target, struct address *server)
+static bool find_server(const struct command *command, const char *path,
+                        const struct ava_config *config, const struct target *target,
+                        struct address *server)
 {
     const char *manager = config->manager_address;
     const char *port = strchrnul(manager, ':');
@@ -35,7 +36,7 @@ static bool find_server(const char *path, const struct ava_config *config,
     if (strcasecmp(config->channel, "VSOCK") == 0 || strcasecmp(config->channel, "SHM") == 0)
         snprintf(text, sizeof text, "vsock:host%s", port);
     else if (strcasecmp(config->channel, "TCP") != 0)
-        usage_error(&run_command, "%.300s: the channel '%s' is unknown; write \"TCP\" or \"VSOCK\"",
+        usage_error(command, "%.300s: the channel '%s' is unknown; write \"TCP\" or \"VSOCK\"",
                     path, without_secret(config->channel));
     else if (!find_scheme(target, &scheme))
         return false;
@@ -44,25 +45,26 @@ static bool find_server(const char *path, const struct ava_config *config,
     else
         snprintf(text, sizeof text, "%s://%s", scheme, manager);
     if (address_parse(text, TO_CONNECT, server))
-        usage_error(&run_command,
+        usage_error(command,
                     "%.300s: cannot use the manager_address '%s'; write it as \"HOST:PORT\"", path,
                     without_secret(manager));
     return true;
 }
 
-bool ava_apply(const char *path, struct target *target, const char **memory)
+bool ava_apply(const struct command *command, const char *path, struct target *target,
+               const char **memory)
 {
     static struct address server;
     static char limit[32];
     struct ava_config config;
     struct problem problem;
     if (!ava_config_read(path, &config, &problem))
-        usage_error(&run_command, "%s", problem.text);
+        usage_error(command, "%s", problem.text);
     snprintf(limit, sizeof limit, "%" PRIu64 "MiB", config.gpu_memory / MIB);
     if (config.gpu_memory && !*memory)
         *memory = limit;
     if (target->server || target->sim)
         return true;
     target->server = server.text;
-    return find_server(path, &config, target, &server);
+    return find_server(command, path, &config, target, &server);
 }

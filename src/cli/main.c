@@ -3,10 +3,10 @@
 
 #include "base/log.h"
 #include "base/settings.h"
-#include "cli/command.h"
-#include "cli/local_driver.h"
-#include "wire/address.h"
-#include "wire/greeting.h"
+#include "cli/common/command.h"
+#include "cli/common/local_driver.h"
+#include "protocol/address.h"
+#include "protocol/greeting.h"
 
 static const struct command *const commands[] = {
     &run_command,    &serve_command, &ps_command,  &top_command,    &kill_command, &suspend_command,

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "cli/asking.h"
-#include "cli/listing.h"
-#include "cli/print.h"
+#include "base/text.h"
+#include "cli/common/asking.h"
+#include "cli/common/listing.h"
 
 #define JSON_VERSION 1 // fields may be added without raising it
 
@@ -88,7 +88,7 @@ static void put_client(const struct client_row *client)
     put_number("age_seconds", client->age_s);
     put_number("idle_seconds", client->idle_s);
     put_text("state", client->state);
-    put_text("cannot_suspend", client->obstacle);
+    put_text("cannot_suspend", client->blocker);
 }
 
 static void begin_row(size_t index)

@@ -9,8 +9,8 @@
 #include "base/log.h"
 #include "base/settings.h"
 #include "cli/ava.h"
-#include "cli/program_environment.h"
-#include "cli/target.h"
+#include "cli/common/program_environment.h"
+#include "cli/common/target.h"
 
 // As env(1) has them.
 #define EXIT_CULVERT_FAILED 125
@@ -61,7 +61,7 @@ static int run(char **arguments)
         usage_error(&run_command, "no program was given; write `culvert run -- PROGRAM`");
     if (memory && !memory_limit_parse(memory, &bytes))
         usage_error(&run_command, "--memory '%.60s' is " MEMORY_LIMIT_FLAW, memory);
-    if (guest_config && !ava_apply(guest_config, &target, &memory))
+    if (guest_config && !ava_apply(&run_command, guest_config, &target, &memory))
         return EXIT_CULVERT_FAILED;
     target_choose(&run_command, &target);
 

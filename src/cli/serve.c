@@ -5,19 +5,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "access/credentials.h"
-#include "access/key.h"
-#include "base/descriptors.h"
 #include "base/log.h"
 #include "base/settings.h"
-#include "cli/local_driver.h"
-#include "cli/target.h"
-#include "manager/install.h"
-#include "manager/manager.h"
-#include "manager/metrics.h"
-#include "manager/run_folder.h"
-#include "manager/warm.h"
-#include "wire/launch.h"
+#include "cli/common/local_driver.h"
+#include "cli/common/target.h"
+#include "net/auth/credentials.h"
+#include "net/auth/key.h"
+#include "os/process.h"
+#include "protocol/gateway_launch.h"
+#include "protocol/install.h"
+#include "server/control/metrics.h"
+#include "server/manager.h"
+#include "server/sharing/warm.h"
+#include "server/state/run_folder.h"
 
 #define LONGEST_IDLE_NS (NS_PER_S * 3600 * 24 * 365)
 
@@ -238,7 +238,7 @@ static int serve(char **arguments)
     struct serve_options chosen = {.terms = {.grace_ns = -1, .cache_bytes = DEFAULT_CACHE_BYTES},
                                    .socket_mode = S_IRUSR | S_IWUSR};
     read_options(arguments, &chosen);
-    // The flag also binds near gateways, which read the variable.
+    // The flag also binds client's gateways, which read the variable.
     char grace[32];
     snprintf(grace, sizeof grace, "%lldus", chosen.terms.grace_ns / NS_PER_US);
     if (chosen.terms.grace_ns >= 0)

@@ -8,12 +8,12 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "access/key.h"
-#include "access/token_store.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "cli/options.h"
-#include "wire/greeting.h"
+#include "cli/common/options.h"
+#include "net/auth/key.h"
+#include "net/auth/token_store.h"
+#include "protocol/greeting.h"
 
 #define LONGEST_LIFETIME_NS (NS_PER_S * 3600 * 24 * 3650)
 

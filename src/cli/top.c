@@ -13,10 +13,10 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/thread.h"
-#include "cli/asking.h"
-#include "cli/listing.h"
-#include "wire/socket.h"
+#include "cli/common/asking.h"
+#include "cli/common/listing.h"
+#include "os/socket.h"
+#include "os/thread.h"
 
 #define SHORTEST_INTERVAL_NS (100 * NS_PER_MS)
 #define LONGEST_INTERVAL_NS (3600 * NS_PER_S)

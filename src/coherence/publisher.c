@@ -57,7 +57,7 @@ static struct held *held_block(struct publisher *publisher, uint64_t address, bo
     if (number || !adds)
         return number ? &publisher->held[number - 1] : NULL;
     if (publisher->held_count == publisher->held_capacity) {
-        size_t capacity = larger(2 * publisher->held_capacity, CHANGE_BYTES);
+        size_t capacity = max_u64(2 * publisher->held_capacity, CHANGE_BYTES);
         struct held *grown =
             capacity <= HELD_LIMIT ? realloc(publisher->held, capacity * sizeof *grown) : NULL;
         if (!grown)
@@ -75,7 +75,7 @@ static struct held *held_block(struct publisher *publisher, uint64_t address, bo
 static void hold(struct held *held, struct held *found, struct change *run)
 {
     for (size_t i = 0; i < CHANGE_WORDS; i++) {
-        held->ranks[i] = (uint8_t)larger(held->ranks[i], found->ranks[i]);
+        held->ranks[i] = (uint8_t)max_u64(held->ranks[i], found->ranks[i]);
         if (held->ranks[i])
             run->mask &= ~((uint64_t)0xff << 8 * i);
     }
@@ -153,6 +153,6 @@ void publisher_end_poll(struct publisher *publisher, bool is_small)
 {
     struct pace *pace = &publisher->paces[is_small];
     int64_t now = clock_ns();
-    pace->due = now + (int64_t)(is_small ? larger(10 * NS_PER_US, 4 * (now - pace->began))
-                                         : larger(250 * NS_PER_MS, 100 * (now - pace->began)));
+    pace->due = now + (int64_t)(is_small ? max_u64(10 * NS_PER_US, 4 * (now - pace->began))
+                                         : max_u64(250 * NS_PER_MS, 100 * (now - pace->began)));
 }

@@ -14,18 +14,19 @@ target_include_directories(mem-objects SYSTEM PRIVATE ${ZYDIS_INCLUDE_DIR})
 # Handlers and callbacks have their parameters given.
 target_compile_options(mem-objects PRIVATE $<$<COMPILE_LANGUAGE:C>:-Wno-unused-parameter>)
 
-# One object, with what it uses of base and only the public symbols left global, so that the static
+# One object, with what it uses of os and base and only the public symbols left global, so that the static
 # library claims no other names in its user's program.
 add_custom_command(OUTPUT culvert-mem.o
-  COMMAND ${CMAKE_LINKER} -r -o culvert-mem.o $<TARGET_OBJECTS:mem-objects> $<TARGET_FILE:base>
+  COMMAND ${CMAKE_LINKER} -r -o culvert-mem.o $<TARGET_OBJECTS:mem-objects> $<TARGET_FILE:os>
+          $<TARGET_FILE:base>
   COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=culvert_mem_* culvert-mem.o
-  DEPENDS mem-objects $<TARGET_OBJECTS:mem-objects> base
+  DEPENDS mem-objects $<TARGET_OBJECTS:mem-objects> os base
   COMMAND_EXPAND_LISTS VERBATIM)
 add_library(mem-static STATIC culvert-mem.o)
 target_link_libraries(mem-static INTERFACE ${ZYDIS_LIBRARY} ${CMAKE_DL_LIBS} pthread)
 
 add_library(mem SHARED $<TARGET_OBJECTS:mem-objects>)
-target_link_libraries(mem PRIVATE base ${ZYDIS_LIBRARY} ${CMAKE_DL_LIBS} pthread)
+target_link_libraries(mem PRIVATE os ${ZYDIS_LIBRARY} ${CMAKE_DL_LIBS} pthread)
 target_link_options(mem PRIVATE
   -Wl,-Bsymbolic,-z,nodelete,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 

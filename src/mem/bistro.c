@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "base/maps.h"
 #include "mem/errors.h"
 #include "mem/patch.h"
 #include "mem/sites.h"
+#include "os/maps.h"
 
 #define NEAR_BYTES GIB // leaves the other half of a jump's reach for the library's own size
 #define LOWEST_ADDRESS MIB
@@ -38,7 +38,7 @@ static struct patch *patches;
 
 static uint64_t distance(uint64_t a, uint64_t b)
 {
-    return larger(a, b) - smaller(a, b);
+    return max_u64(a, b) - min_u64(a, b);
 }
 
 static bool consider_gap(const struct mapping *mapping, void *argument)
@@ -48,7 +48,7 @@ static bool consider_gap(const struct mapping *mapping, void *argument)
     uint64_t page = end <= search->near ? end - PAGE_BYTES : start;
     if (start < end && distance(page, search->near) < distance(search->best, search->near))
         search->best = page;
-    search->previous_end = larger(start, mapping->end);
+    search->previous_end = max_u64(start, mapping->end);
     return true;
 }
 

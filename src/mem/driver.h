@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 #include "mem/errors.h"
-#include "wire/cuda_api.h"
+#include "protocol/cuda_api.h"
 
 struct driver {
     void *library;   // NULL if there is no usable driver

@@ -34,7 +34,7 @@ static size_t count_by_gnu_hash(const uint32_t *table)
     const uint32_t *chains = buckets + bucket_count;
     size_t last = 0;
     for (uint32_t i = 0; i < bucket_count; i++)
-        last = larger(last, buckets[i]);
+        last = max_u64(last, buckets[i]);
     if (!last)
         return first_hashed;
     while (!(chains[last - first_hashed] & 1))
@@ -60,7 +60,7 @@ static void read_dynamic(struct elf_object *object, const Elf64_Dyn *entry)
             object->symbol_count = ((const uint32_t *)table)[1];
             break;
         case DT_GNU_HASH:
-            object->symbol_count = larger(object->symbol_count, count_by_gnu_hash(table));
+            object->symbol_count = max_u64(object->symbol_count, count_by_gnu_hash(table));
             break;
         case DT_STRTAB:
             object->strings = table;

@@ -1,10 +1,10 @@
 #include "mem/events.h"
 
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdlib.h>
 
 #include "mem/errors.h"
-#include "mem/setup.h"
 
 struct subscription {
     culvert_mem_listener *listener;
@@ -38,13 +38,8 @@ void events_send(enum culvert_mem_event event, struct span span)
     listeners_on_stack--;
 }
 
-enum culvert_mem_status culvert_mem_subscribe(culvert_mem_listener *listener, void *user)
+enum culvert_mem_status events_subscribe(culvert_mem_listener *listener, void *user)
 {
-    if (!listener)
-        return FAIL_NULL("the listener");
-    const struct setup *setup = setup_once();
-    if (!setup->hooks)
-        return FAIL(CULVERT_MEM_NO_HOOKS, "there are no memory events: %s", setup->why_no_hooks);
     struct subscription *added = malloc(sizeof *added);
     if (!added)
         return FAIL_NO_MEMORY();

@@ -4,3 +4,4 @@
 
 // Calls every subscriber. Hold no lock.
 void events_send(enum culvert_mem_event event, struct span span);
+enum culvert_mem_status events_subscribe(culvert_mem_listener *listener, void *user);

@@ -109,7 +109,7 @@ enum culvert_mem_status culvert_mem_rcache_create(const struct culvert_mem_rcach
                                          .has_events = setup_once()->hooks,
                                          .lock = PTHREAD_MUTEX_INITIALIZER,
                                          .registration_ended = PTHREAD_COND_INITIALIZER};
-    cache->config.alignment = larger(config->alignment, 1);
+    cache->config.alignment = max_u64(config->alignment, 1);
     if (cache->has_events && (status = culvert_mem_subscribe(invalidate, cache)))
         free(cache);
     else
@@ -175,10 +175,10 @@ static bool widen(const struct culvert_mem_rcache *cache, struct span *span)
         is_watched = is_watched && answer.valid.size;
         struct span piece = answer.valid.size ? answer.valid : extent_of(&answer.info);
         if (at == span->start)
-            start = larger(start, piece.start);
+            start = max_u64(start, piece.start);
         at = span_end(piece);
         if (at >= span_end(*span))
-            end = smaller(end, at);
+            end = min_u64(end, at);
     }
     *span = span_between(start, end);
     return is_watched;

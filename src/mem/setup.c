@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "mem/bistro.h"
+#include "mem/events.h"
 #include "mem/ledger.h"
 #include "mem/options.h"
 #include "mem/reloc.h"
@@ -62,7 +63,8 @@ static enum culvert_mem_hooks install_hooks(const struct options *options)
     const struct culvert_table *table = find_culvert_table();
     if (table && redirect_sites(table))
         return CULVERT_MEM_HOOKS_CULVERT;
-    if (table || !sites_add_exported(driver.library, driver_calls) || !sites_add_unexported()) {
+    if (table || !sites_add_exported(driver.library, driver_calls) ||
+        !sites_add_unexported(driver_calls)) {
         add_cause("");
         return CULVERT_MEM_HOOKS_NONE;
     }
@@ -120,4 +122,13 @@ enum culvert_mem_status culvert_mem_init(void)
 enum culvert_mem_hooks culvert_mem_hooks_in_use(void)
 {
     return setup_once()->hooks;
+}
+
+enum culvert_mem_status culvert_mem_subscribe(culvert_mem_listener *listener, void *user)
+{
+    if (!listener)
+        return FAIL_NULL("the listener");
+    if (!setup_once()->hooks)
+        return FAIL(CULVERT_MEM_NO_HOOKS, "there are no memory events: %s", setup.why_no_hooks);
+    return events_subscribe(listener, user);
 }

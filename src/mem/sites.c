@@ -72,15 +72,15 @@ static bool is_exported(const struct call *call)
     return find_symbol(driver.library, symbol);
 }
 
-bool sites_add_unexported(void)
+bool sites_add_unexported(const struct call *calls)
 {
     static const cuuint64_t streams[] = {CU_GET_PROC_ADDRESS_LEGACY_STREAM,
                                          CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM};
     int newest = 0;
     driver.version(&newest);
     // Between them, these releases have every version of every hooked call.
-    const int releases[] = {3020, 4000, 10020, 11030, (int)smaller(newest, CUDA_VERSION)};
-    for (const struct call *call = driver_calls; call->name; call++) {
+    const int releases[] = {3020, 4000, 10020, 11030, (int)min_u64(newest, CUDA_VERSION)};
+    for (const struct call *call = calls; call->name; call++) {
         size_t choices = is_exported(call) ? COUNT_OF(releases) * COUNT_OF(streams) : 0;
         for (size_t i = 0; i < choices; i++) {
             void *address = NULL;

@@ -36,7 +36,7 @@ extern unsigned site_count;
 bool sites_add_exported(void *library, const struct call *calls);
 
 // Adds the other addresses that cuGetProcAddress gives for the driver's calls.
-bool sites_add_unexported(void);
+bool sites_add_unexported(const struct call *calls);
 
 // NULL if no site has this address.
 struct site *site_at(const void *address);

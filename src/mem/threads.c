@@ -14,7 +14,7 @@
 
 #define PROGRESS_NS (500 * NS_PER_US) // far more than the kernel needs to resume a thread
 #define POLL_NS (200 * NS_PER_US)
-#define PATIENCE_S 10
+#define TIMEOUT_S 10
 
 struct thread {
     pid_t id;
@@ -71,7 +71,7 @@ static bool await_thread(const struct thread *thread, int64_t deadline)
             return FAIL(false,
                         "thread %d neither ran nor slept for %d s; call culvert_mem_init before "
                         "starting threads",
-                        thread->id, PATIENCE_S);
+                        thread->id, TIMEOUT_S);
         nanosleep(&(struct timespec){.tv_nsec = POLL_NS}, NULL);
     }
     return true;
@@ -81,7 +81,7 @@ bool threads_await_progress(void)
 {
     struct thread *threads = NULL;
     size_t count = 0;
-    int64_t deadline = clock_ns() + PATIENCE_S * NS_PER_S;
+    int64_t deadline = clock_ns() + TIMEOUT_S * NS_PER_S;
     bool done = list_others(&threads, &count);
     for (size_t i = 0; done && i < count; i++)
         done = await_thread(&threads[i], deadline);

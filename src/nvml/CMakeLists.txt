@@ -14,7 +14,7 @@ add_custom_target(generate-nvml DEPENDS ${outputs})
 add_library(nvml-client SHARED ${generated}/client_calls.c client/codecs.c client/connection.c
             client/events.c client/old_versions.c client/processes.c client/smi_table.c
             client/system.c client/topology.c)
-target_link_libraries(nvml-client PRIVATE wire)
+target_link_libraries(nvml-client PRIVATE protocol)
 # Its fork handlers and its connection outlive a dlclose.
 target_link_options(nvml-client PRIVATE LINKER:-Bsymbolic LINKER:-z,nodelete)
 set_target_properties(nvml-client PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
@@ -23,7 +23,8 @@ set_target_properties(nvml-client PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
 add_executable(culvert-nvml-worker ${generated}/worker_calls.c worker/codecs.c worker/devices.c
                worker/driver.c worker/events.c worker/handles.c worker/main.c worker/memory.c worker/mig.c
                worker/pids.c worker/processes.c worker/smi_table.c)
-target_link_libraries(culvert-nvml-worker PRIVATE confine wire roster ${CMAKE_DL_LIBS})
+target_link_libraries(culvert-nvml-worker PRIVATE sandbox protocol)
+target_link_options(culvert-nvml-worker PRIVATE ${SANDBOX_EXPORTS})
 set_target_properties(culvert-nvml-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${LIBEXEC_DIR})
 
 add_dependencies(nvml-client generate-nvml)

@@ -2,14 +2,14 @@
 // holds one call at a time: the client fills it and raises `asked`, and the worker fills it again
 // and raises `answered` to the same value. Each side copies a message out before reading it.
 #pragma once
-#include "wire/beacon.h"
-#include "wire/message.h"
+#include "os/futex_counter.h"
+#include "protocol/message.h"
 
 #define MAILBOX_CAPACITY (4 * MIB) // only the pages that are used take memory
 
 struct mailbox {
-    struct beacon asked;
-    struct beacon answered;
+    struct futex_counter asked;
+    struct futex_counter answered;
     _Atomic uint32_t code; // the call's wire number, then its outcome
     _Atomic uint32_t size;
     uint8_t bytes[MAILBOX_CAPACITY];

@@ -4,7 +4,7 @@
 // The slots call the public driver functions of the library that they are linked into, which must
 // use -Bsymbolic and define tables_primary_context().
 #pragma once
-#include "wire/cuda_api.h"
+#include "protocol/cuda_api.h"
 
 // Slot 2 gives the primary context. The worker uses the real driver's.
 #define RUNTIME_TABLE_ID "\x6b\xd5\xfb\x6c\x5b\xf4\xe7\x4a\x89\x87\xd9\x39\x12\xfd\x9d\xf9"

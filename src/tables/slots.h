@@ -2,7 +2,7 @@
 #pragma once
 #include <stdint.h>
 
-#include "wire/cuda_api.h"
+#include "protocol/cuda_api.h"
 
 typedef void (*storage_destructor)(CUcontext context, void *key, void *value);
 

@@ -2,8 +2,8 @@
 #pragma once
 #include <stdbool.h>
 
+#include "protocol/cuda_api.h"
 #include "symbol_counts.h"
-#include "wire/cuda_api.h"
 
 struct symbol_lookup {
     const char *base_name;

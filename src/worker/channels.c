@@ -5,15 +5,12 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/cores.h"
 #include "base/log.h"
-#include "base/thread.h"
-#include "worker/contexts.h"
-#include "worker/driver.h"
-#include "worker/quota.h"
-#include "worker/status.h"
-#include "worker/suspension.h"
-#include "worker/variables.h"
+#include "os/thread.h"
+#include "worker/core/driver.h"
+#include "worker/core/status.h"
+#include "worker/objects/variables.h"
+#include "worker/policy/suspend/suspend.h"
 
 // Launches come some 30 µs apart and a wake-up costs half that.
 #define IDLE_SPIN_NS NS_PER_MS
@@ -33,15 +30,13 @@ struct channel {
     _Atomic uint64_t position;
 };
 
-struct patience channel_patience = {.gives_way = true};
-static struct patience follow_patience;
+static struct wait_policy follow_wait;
 static struct channel *_Atomic channels[GATEWAY_CHANNEL + 1];
-static struct patience idle_patience;
+static struct wait_policy idle_wait;
 static _Atomic uint64_t channel_numbers; // one more than the highest
 static bool has_one_core;
 
 static _Thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
-static _Thread_local bool retiring;
 static _Thread_local struct channel *own_channel;
 
 // A wake-up costs as much as twenty launches. So a thread that is polling takes over a sleeper's
@@ -51,7 +46,7 @@ static bool trade_with_sleeper(void)
     for (uint64_t i = 0; own_channel->any_thread && i < channel_numbers; i++) {
         struct channel *channel = channels[i];
         if (!channel || !channel->vacancy ||
-            beacon_read(&channel->end.memory->request_counters.written) <= channel->position)
+            counter_read(&channel->end.memory->request_counters.written) <= channel->position)
             continue;
         struct channel *_Atomic *vacancy = atomic_exchange(&channel->vacancy, NULL);
         if (vacancy && ring_has_bytes(&channel->end.in)) {
@@ -69,13 +64,13 @@ static bool trade_with_sleeper(void)
 static void sleep_or_be_replaced(struct channel *channel)
 {
     struct channel *_Atomic replacement = NULL;
-    struct beacon *written = &channel->end.memory->request_counters.written;
+    struct futex_counter *written = &channel->end.memory->request_counters.written;
     uint64_t position = channel->end.in.position;
     channel->position = position;
     bool open_to_trade = channel->any_thread;
     if (open_to_trade)
         channel->vacancy = &replacement;
-    while (!beacon_sleep(written, position + 1, NEVER))
+    while (!counter_sleep(written, position + 1, NEVER))
         ;
     struct channel *_Atomic *offered = &replacement;
     while (open_to_trade && !replacement &&
@@ -89,7 +84,7 @@ static void sleep_or_be_replaced(struct channel *channel)
 // Returns a channel that has a request.
 static struct channel *await_request(void)
 {
-    for (struct channel *channel; !ring_poll(&(channel = own_channel)->end.in, &idle_patience);)
+    for (struct channel *channel; !ring_poll(&(channel = own_channel)->end.in, &idle_wait);)
         if (channel == own_channel)
             sleep_or_be_replaced(channel);
     return own_channel;
@@ -97,9 +92,9 @@ static struct channel *await_request(void)
 
 void channels_start(void)
 {
-    follow_patience.spin_ns = channel_patience.spin_ns = spinning_pays() ? IDLE_SPIN_NS : 0;
-    idle_patience = channel_patience;
-    idle_patience.called_away = trade_with_sleeper;
+    follow_wait.spin_ns = channel_wait.spin_ns = spinning_pays() ? IDLE_SPIN_NS : 0;
+    idle_wait = channel_wait;
+    idle_wait.called_away = trade_with_sleeper;
     has_one_core = usable_cores() == 1;
 }
 
@@ -116,8 +111,7 @@ static void follow(const uint64_t *sequences, size_t count)
         while (
             !(other = channels[sequence_channel(sequences[i])])) // its file is still on the socket
             usleep(CHANNEL_ARRIVAL_POLL_US);
-        beacon_await(&other->end.memory->taken, sequence_number(sequences[i]), &follow_patience,
-                     NULL);
+        counter_await(&other->end.memory->taken, sequence_number(sequences[i]), &follow_wait, NULL);
     }
 }
 
@@ -141,7 +135,7 @@ static CUresult run(const struct request_header *header, struct request *request
         result = impersonate(header);
     if (result)
         return result;
-    quota_call_is_deferred = header->flags & REQUEST_DEFERRED;
+    serving.is_deferred = header->flags & REQUEST_DEFERRED;
     bool mirrors = variables_exist() && call_traits[header->call].effect != EFFECT_QUERY;
     if (mirrors)
         variables_push();
@@ -166,7 +160,7 @@ static void answer(struct channel *channel, CUresult result)
 // Each look at the ring takes its cache lines from a client that may be in the middle of a burst.
 static void let_burst_gather(struct channel *channel)
 {
-    if (!channel_patience.spin_ns || ring_has_bytes(&channel->end.in))
+    if (!channel_wait.spin_ns || ring_has_bytes(&channel->end.in))
         return;
     for (int64_t until = clock_ns() + BURST_PAUSE_NS; clock_ns() < until;)
         __builtin_ia32_pause();
@@ -192,7 +186,7 @@ static void serve_next(struct channel *channel)
     if (result)
         status_note_failure(header->call, result, deferred);
     if (deferred) {
-        beacon_raise(&channel->end.memory->taken, ++channel->deferred_count);
+        counter_raise(&channel->end.memory->taken, ++channel->deferred_count);
     } else {
         if (header->call < CALL_LIMIT && call_traits[header->call].effect != EFFECT_QUERY)
             atomic_store_explicit(&channel->end.memory->reports, ++channel->report_count,
@@ -214,17 +208,11 @@ static void *serve_channel(void *channel)
         thread_wake_promptly();
     own_channel = channel;
     do {
-        retiring = false;
-        while (!retiring)
+        serving.ends_thread = false;
+        while (!serving.ends_thread)
             serve_next(await_request());
     } while (!thread_start("culvert-channel", serve_channel, own_channel));
     return NULL;
-}
-
-CUresult worker_cvRenewChannel(void)
-{
-    retiring = true;
-    return CUDA_SUCCESS;
 }
 
 bool channel_add(uint64_t number, int file)
@@ -232,7 +220,7 @@ bool channel_add(uint64_t number, int file)
     if (number > GATEWAY_CHANNEL || channels[number])
         return false;
     struct channel *channel = aligned_alloc(alignof(struct channel), sizeof *channel);
-    if (!channel || !channel_open(&channel->end, file, CHANNEL_ANSWERS, &channel_patience)) {
+    if (!channel || !channel_open(&channel->end, file, CHANNEL_ANSWERS, &channel_wait)) {
         free(channel);
         return false;
     }
@@ -243,6 +231,6 @@ bool channel_add(uint64_t number, int file)
     channel->vacancy = NULL;
     channels[number] = channel;
     if (number != GATEWAY_CHANNEL)
-        channel_numbers = larger(channel_numbers, number + 1);
+        channel_numbers = max_u64(channel_numbers, number + 1);
     return thread_start("culvert-channel", serve_channel, channel);
 }

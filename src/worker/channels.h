@@ -1,9 +1,6 @@
 // A thread for each channel, which serves its requests in order.
 #pragma once
-#include "wire/channel.h"
-
-// How this process waits for the client.
-extern struct patience channel_patience;
+#include "protocol/channel.h"
 
 void channels_start(void);
 

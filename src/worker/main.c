@@ -4,22 +4,20 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "confine/confine.h"
-#include "wire/own_account.h"
-#include "wire/socket.h"
-#include "worker/address_space.h"
-#include "worker/callbacks.h"
+#include "os/socket.h"
+#include "protocol/account.h"
+#include "sandbox/sandbox.h"
+#include "worker/api/callbacks.h"
+#include "worker/api/codecs.h"
 #include "worker/channels.h"
-#include "worker/contexts.h"
-#include "worker/driver.h"
-#include "worker/environment.h"
-#include "worker/files.h"
-#include "worker/guard.h"
-#include "worker/output.h"
-#include "worker/quota.h"
-#include "worker/status.h"
-#include "worker/suspension.h"
-#include "worker/turns.h"
+#include "worker/core/address_space.h"
+#include "worker/core/driver.h"
+#include "worker/core/environment.h"
+#include "worker/core/files.h"
+#include "worker/core/output.h"
+#include "worker/core/status.h"
+#include "worker/policy/quota/quota.h"
+#include "worker/policy/suspend/suspend.h"
 
 #define EXIT_USAGE 2
 
@@ -45,10 +43,7 @@ static int prepare(const char *driver_path, const struct hello *hello)
                  problem);
         return -1;
     }
-    quota_install();
-    suspension_track();
-    turns_install();
-    guard_start();
+    layers_start();
     int status_file = status_create();
     if (status_file < 0)
         snprintf(refusal, sizeof refusal, "its worker cannot make shared memory: %m");
@@ -102,7 +97,7 @@ static _Noreturn void serve(int client)
         }
     }
     own_account->is_ending = true;
-    confine_leave();
+    sandbox_leave();
     _exit(EXIT_SUCCESS);
 }
 
@@ -116,7 +111,7 @@ int main(int argc, char **argv)
     struct problem problem;
     if (!confine(&own_account->terms, argv[2], quota_locate_nvml(argv[2]), &problem))
         snprintf(refusal, sizeof refusal, "%s", problem.text);
-    quota_locate_nvml(confine_way_to(argv[2])); // a reload may bring a quota later
+    quota_locate_nvml(sandbox_path_to(argv[2])); // a reload may bring a quota later
     int status_file = warm ? prepare_warm(argv[2]) : -1;
 
     static struct hello hello;
@@ -130,9 +125,9 @@ int main(int argc, char **argv)
         greeting_refuse(client, "%s", refusal);
         _exit(EXIT_SUCCESS);
     }
-    quota_begin();
+    quota_open_slot();
     greeting_admit(client, status_file);
     close(status_file);
-    suspension_start(argv[2]);
+    suspension_start(argv[2], handlers);
     serve(client);
 }

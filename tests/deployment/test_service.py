@@ -6,10 +6,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from access import CUDA_CLIENT
 from harness import ROOT
 from installations import BUILD_PATIENCE, attempt, make, output_of, program
-
-from access import CUDA_CLIENT
 
 UNIT = ROOT / "packaging/systemd/culvert.service"
 SYSTEM = "systemd-sysv,udev,kmod,procps,libssl3,python3,linux-image-cloud-amd64"
@@ -46,7 +45,7 @@ def system_calls_in(names):
 
 
 def test_the_unit_allows_each_call_that_a_worker_may_make():
-    rules = (ROOT / "src/confine/system_calls.c").read_text()
+    rules = (ROOT / "src/sandbox/system_calls.c").read_text()
     allowed = re.search("^SystemCallFilter=(.*)", UNIT.read_text(), re.MULTILINE)[1].split()
     wanted = set(re.findall(r"CALL\((\w+)\)", rules))
     assert "ioctl" in wanted and wanted - set(system_calls_in(allowed)) == set()

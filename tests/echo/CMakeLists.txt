@@ -24,11 +24,11 @@ add_executable(echo-caller caller/client_state.c caller/copies.c caller/files.c 
   caller/launches.c caller/main.c caller/memory.c caller/modules.c caller/stale_answers.c
   caller/tap.c caller/trial.c echo_caller.c)
 add_dependencies(echo-caller generate-echo)
-target_link_libraries(echo-caller cuda-client wire pthread ${CMAKE_DL_LIBS})
+target_link_libraries(echo-caller cuda-client protocol pthread ${CMAKE_DL_LIBS})
 set_target_properties(echo-caller PROPERTIES SKIP_BUILD_RPATH ON)
 
 add_executable(echo-replayer replayer.c)
-target_link_libraries(echo-replayer call-traits wire)
+target_link_libraries(echo-replayer call-traits protocol)
 
 add_custom_target(echo-programs DEPENDS echo-driver echo-caller echo-replayer)
 add_dependencies(test-programs echo-programs)

@@ -8,13 +8,13 @@
 #include <unistd.h>
 
 #include "caller/tap.h"
-#include "wire/call_traits.h"
-#include "wire/channel.h"
-#include "wire/control.h"
-#include "wire/cuda_api.h"
-#include "wire/greeting.h"
-#include "wire/shared_file.h"
-#include "wire/socket.h"
+#include "os/shared_file.h"
+#include "os/socket.h"
+#include "protocol/call_traits.h"
+#include "protocol/channel.h"
+#include "protocol/control.h"
+#include "protocol/cuda_api.h"
+#include "protocol/greeting.h"
 
 #define WORKER_ENDED (-1)
 #define SHAPES_PER_CALL 6
@@ -42,14 +42,14 @@ static bool worker_is_gone(void)
 
 static bool connect_channel(void)
 {
-    static const struct patience patience = {.peer_gone = worker_is_gone};
+    static const struct wait_policy wait = {.peer_gone = worker_is_gone};
     static struct hello hello = {.service = SERVICE_CUDA};
     char problem[1200];
     int status_file;
     server = greeting_connect(&hello, &status_file, problem, sizeof problem);
     int file = shared_file_create("culvert-channel", sizeof(struct channel_memory));
     struct control control = {CONTROL_CHANNEL, 0};
-    return server >= 0 && channel_open(&channel, file, CHANNEL_ASKS, &patience) &&
+    return server >= 0 && channel_open(&channel, file, CHANNEL_ASKS, &wait) &&
            socket_send(server, &control, sizeof control, file);
 }
 

@@ -3,7 +3,7 @@
 #include <stdbool.h>
 
 #include "base/numbers.h"
-#include "wire/cuda_api.h"
+#include "protocol/cuda_api.h"
 
 // The caller steers the driver through cuLogsDumpToMemory with these flags, and so in order with
 // its other calls. The buffer goes in as a script, and comes back with the notes so far.

@@ -16,36 +16,34 @@ endfunction()
 
 set(src ${CMAKE_SOURCE_DIR}/src)
 
-# The sources of a target, by their whole paths, less those that match.
+# The sources of a target, less those that match.
 function(sources_of target except result)
   get_target_property(sources ${target} SOURCES)
-  get_target_property(folder ${target} SOURCE_DIR)
   list(FILTER sources EXCLUDE REGEX ${except})
-  list(TRANSFORM sources PREPEND ${folder}/ REGEX "^[^/]")
   set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 
-fuzzer(image LIBRARIES wire)
+fuzzer(image LIBRARIES protocol)
 fuzzer(link LIBRARIES link)
-fuzzer(config LIBRARIES manager WRAP getpwnam)
+fuzzer(config LIBRARIES server WRAP getpwnam)
 
 # A second copy of a source would have clang-tidy read it twice.
 if(NOT CULVERT_SANITIZE MATCHES fuzzer)
-  add_library(fuzz-sources OBJECT handshake.c parcel_mutator.c parcels.c request.c sandbox.c)
+  add_library(fuzz-sources OBJECT handshake.c packet_mutator.c packets.c request.c sandbox.c)
   return()
 endif()
 
-fuzzer(handshake SOURCES ${src}/gateway/visitor.c ${src}/worker/environment.c
-       LIBRARIES manager tls link WRAP accept4 gateways_route)
+fuzzer(handshake SOURCES ${src}/worker/core/environment.c LIBRARIES server gateway
+       WRAP accept4 admit gateways_route)
 
-sources_of(culvert-worker "^main.c" worker_sources)
+sources_of(culvert-worker "/main.c" worker_sources)
 get_target_property(worker_libraries culvert-worker LINK_LIBRARIES)
 fuzzer(request SOURCES ${worker_sources} LIBRARIES ${worker_libraries} WRAP file_take)
 add_dependencies(fuzz-request generate-cuda)
 
-sources_of(bridge "^(early|near|sentries)" far_sources)
-add_library(sandboxed-bridge OBJECT ${far_sources} ${src}/base/handle_map.c ${src}/base/range_index.c
+sources_of(gateway "client_side|start|handshake|joins" server_side)
+add_library(sandboxed-gateway OBJECT ${server_side} ${src}/base/handle_map.c ${src}/base/range_index.c
             ${src}/coherence/publisher.c)
-target_compile_options(sandboxed-bridge PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/sandbox.h)
-fuzzer(parcels SOURCES parcel_mutator.c sandbox.c LIBRARIES sandboxed-bridge coherence access
+target_compile_options(sandboxed-gateway PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/sandbox.h)
+fuzzer(packets SOURCES packet_mutator.c sandbox.c LIBRARIES sandboxed-gateway coherence auth
        WRAP socket_send socket_receive)

@@ -8,11 +8,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "access/token_store.h"
 #include "base/config.h"
 #include "base/quantities.h"
 #include "fuzz.h"
-#include "manager/policy.h"
+#include "net/auth/token_store.h"
+#include "server/state/tenants_file.h"
 
 enum parser {
     CLIENT_CONFIG,

@@ -10,7 +10,7 @@ static FILE *seed;
 
 void input_take(struct input *input, void *value, size_t size)
 {
-    size_t present = smaller(size, input->size);
+    size_t present = min_u64(size, input->size);
     memset(value, 0, size);
     memcpy(value, input->bytes, present);
     input->bytes += present;
@@ -26,7 +26,7 @@ uint8_t input_byte(struct input *input)
 
 struct input input_copy(struct input *input, size_t size)
 {
-    size = smaller(size, input->size);
+    size = min_u64(size, input->size);
     uint8_t *bytes = malloc(size); // NOLINT(*.UnixAPI): the sanitizer gives even 0 bytes an address
     REQUIRE(bytes);
     input_take(input, bytes, size);

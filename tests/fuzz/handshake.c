@@ -4,9 +4,10 @@
 #include <unistd.h>
 
 #include "fuzz.h"
-#include "gateway/visitor.h"
-#include "manager/lobby.h"
-#include "worker/environment.h"
+#include "net/gateway/server_side/handshake.h"
+#include "server/accept/handshakes.h"
+#include "server/state/loop.h"
+#include "worker/core/environment.h"
 
 enum parser {
     AT_UNIX_SOCKET, // a hello, or a preface and a proof
@@ -21,28 +22,32 @@ enum parser {
 #define OFFERED_DEVICES "GPU-aa, 3"
 
 static int arriving;
+static int doorbell[2]; // stands for the listening socket
+static struct listener listener;
 
 // NOLINTBEGIN(*reserved-identifier,cert-dcl*,misc-unused-parameters): the linker's names
-int __wrap_accept4(int listener, struct sockaddr *place, const socklen_t *size, int flags)
+int __wrap_accept4(int socket, struct sockaddr *place, const socklen_t *size, int flags)
 {
+    REQUIRE(read(doorbell[1], &(char){0}, 1) == 1);
     return arriving;
 }
 
-void __wrap_gateways_route(int socket, const struct preface *preface, const struct peer *peer)
+void __wrap_gateways_route(int socket, const struct preface *preface, const struct peer *peer,
+                           const char *entrance)
 {
     REQUIRE(preface->preamble.version == STREAM_VERSION);
     REQUIRE(preface->flags <= (PREFACE_TLS | PREFACE_JOINS | PREFACE_ASKS));
-    struct visitor visitor;
+    struct handshake handshake;
     struct preface clear = {preface->preamble, preface->flags & PREFACE_ASKS}; // TLS is OpenSSL's
-    REQUIRE(visitor_open(&visitor, dup(socket), &clear));
-    enum hearing hearing = visitor_hear(&visitor);
+    REQUIRE(handshake_open(&handshake, dup(socket), &clear));
+    enum hearing hearing = handshake_hear(&handshake);
     REQUIRE(hearing != HEARING_WAITS);
     if (hearing == HEARING_DONE)
-        visitor_refuse(&visitor, OUTCOME_FINAL, "a cause", "a refusal");
+        handshake_refuse(&handshake, OUTCOME_FINAL, "a cause", "a refusal");
 }
 
 // Whatever the hello says, the worker sees no device that the server does not offer.
-static void admit(int socket, const struct hello *hello, const struct origin *origin)
+void __wrap_admit(int socket, struct hello *hello, struct origin *origin)
 {
     REQUIRE(hello->preamble.version == PROTOCOL_VERSION && hello_is_valid(hello));
     REQUIRE(!hello_is_default(hello) || hello->service == SERVICE_CUDA);
@@ -58,7 +63,9 @@ static void admit(int socket, const struct hello *hello, const struct origin *or
 
 void fuzz_prepare(void)
 {
-    lobby_open(admit);
+    REQUIRE(loop_open() && socketpair(AF_UNIX, SOCK_STREAM, 0, doorbell) == 0);
+    listener.socket = doorbell[1];
+    handshakes_open(&listener, 1);
 }
 
 void fuzz_write_seeds(void)
@@ -87,20 +94,16 @@ void fuzz_write_seeds(void)
     seed_text(TOKEN, text);
 }
 
-static void try_lobby(struct input input, enum scheme scheme)
+static void try_handshakes(struct input input, enum scheme scheme)
 {
-    static struct watch watch;
-    struct listener listener = {.address.scheme = scheme, .takes_clear = scheme == SCHEME_UNIX};
+    listener.address.scheme = scheme;
+    listener.takes_clear = scheme == SCHEME_UNIX;
     int ends[2];
     REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
     REQUIRE(write(ends[0], input.bytes, input.size) >= 0 && shutdown(ends[0], SHUT_WR) == 0);
     arriving = ends[1];
-    lobby_accept(&listener);
-    watch.count = 0;
-    lobby_watch(&watch);
-    poll(watch.entries, watch.count, 0);
-    lobby_serve(&watch);
-    REQUIRE(lobby_is_empty());
+    REQUIRE(write(doorbell[0], "", 1) == 1 && loop_turn() && loop_turn());
+    REQUIRE(handshakes_are_done());
     close(ends[0]);
 }
 
@@ -143,9 +146,9 @@ void fuzz_try(struct input input)
     char *text = input_text(input);
     if (parser == PADDED_HELLO) {
         input_take(&input, &hello, sizeof hello);
-        try_lobby((struct input){(const uint8_t *)&hello, sizeof hello}, SCHEME_UNIX);
+        try_handshakes((struct input){(const uint8_t *)&hello, sizeof hello}, SCHEME_UNIX);
     } else if (parser == AT_UNIX_SOCKET || parser == AT_TLS_PORT) {
-        try_lobby(input, parser == AT_TLS_PORT ? SCHEME_TLS : SCHEME_UNIX);
+        try_handshakes(input, parser == AT_TLS_PORT ? SCHEME_TLS : SCHEME_UNIX);
     } else if (parser == TOKEN) {
         try_token(text);
     } else {

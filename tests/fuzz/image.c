@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "fuzz.h"
-#include "wire/image_size.h"
+#include "protocol/image_size.h"
 
 void fuzz_prepare(void)
 {

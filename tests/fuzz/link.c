@@ -1,18 +1,18 @@
 // What the far end of a link reads: greetings, frames, and the labels and LZ4 blocks of bulk. The
-// input is a byte that picks the strand, and then that strand's stream.
+// input is a byte that picks the subflow, and then that subflow's stream.
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "fuzz.h"
-#include "link/format.h"
+#include "net/link/format.h"
 
 #define TARGET_BYTES 40
-#define BULK_PATIENCE_NS (20 * NS_PER_MS) // a greeting can make a strand wait for another
+#define BULK_TIMEOUT_NS (20 * NS_PER_MS) // a greeting can make a subflow wait for another
 
 struct feed {
-    struct conduit conduit;
+    struct transport transport;
     struct input rest;
     size_t step; // the most that one read gives
     bool stays_open;
@@ -22,26 +22,26 @@ struct feed {
 static const struct greeting sound = {LINK_MAGIC, LINK_VERSION, 1, NEVER, 1, 0};
 static int always_ready;
 
-static ssize_t feed_read(struct conduit *conduit, void *bytes, size_t size)
+static ssize_t feed_read(struct transport *transport, void *bytes, size_t size)
 {
-    struct feed *feed = (struct feed *)conduit;
+    struct feed *feed = (struct feed *)transport;
     if (!feed->rest.size)
         return feed->stays_open ? 0 : -1;
-    size = smaller(size, smaller(feed->step, feed->rest.size));
+    size = min_u64(size, min_u64(feed->step, feed->rest.size));
     input_take(&feed->rest, bytes, size);
     return (ssize_t)size;
 }
 
-static ssize_t feed_write(struct conduit *conduit, const void *bytes, size_t size)
+static ssize_t feed_write(struct transport *transport, const void *bytes, size_t size)
 {
-    (void)conduit;
+    (void)transport;
     (void)bytes;
     return (ssize_t)size;
 }
 
-static void feed_close(struct conduit *conduit)
+static void feed_close(struct transport *transport)
 {
-    ((struct feed *)conduit)->is_over = true;
+    ((struct feed *)transport)->is_over = true;
 }
 
 static struct feed feed_of(struct input input, size_t step, bool stays_open)
@@ -58,9 +58,9 @@ void fuzz_prepare(void)
     always_ready = open("/dev/zero", O_RDWR | O_CLOEXEC);
 }
 
-static void start_seed(uint8_t strand)
+static void start_seed(uint8_t subflow)
 {
-    seed_add_byte(strand);
+    seed_add_byte(subflow);
     seed_add(&sound, sizeof sound);
 }
 
@@ -103,19 +103,19 @@ static void close_at_once(struct link *link)
     link_close(link);
 }
 
-static struct link *start(struct feed *trunk)
+static struct link *start(struct feed *message_flow)
 {
-    struct link *link =
-        link_start(&trunk->conduit, &(struct link_options){.grace_ns = NEVER, .bulk_strands = 1});
+    struct link *link = link_start(&message_flow->transport,
+                                   &(struct link_options){.grace_ns = NEVER, .bulk_subflows = 1});
     REQUIRE(link);
     return link;
 }
 
 static void try_frames(struct input input, size_t step)
 {
-    struct feed trunk = feed_of(input, step, false);
-    struct link *link = start(&trunk);
-    while (!trunk.is_over && !link_failure(link)) {
+    struct feed message_flow = feed_of(input, step, false);
+    struct link *link = start(&message_flow);
+    while (!message_flow.is_over && !link_failure(link)) {
         link_advance(link, NULL, 0, 0);
         echo_messages(link);
     }
@@ -124,17 +124,17 @@ static void try_frames(struct input input, size_t step)
 
 static void try_bulk(struct input input, size_t step)
 {
-    struct feed trunk =
+    struct feed message_flow =
         feed_of((struct input){(const uint8_t *)&sound, sizeof sound}, SIZE_MAX, true);
-    struct feed strand = feed_of(input, step, false);
-    struct link *link = start(&trunk);
+    struct feed subflow = feed_of(input, step, false);
+    struct link *link = start(&message_flow);
     void *targets[] = {malloc(TARGET_BYTES), malloc(TARGET_BYTES), malloc(PIECE_BYTES)};
     link_expect_bulk(link, targets[0], TARGET_BYTES);
     link_expect_bulk(link, targets[1], TARGET_BYTES);
     link_expect_bulk(link, targets[2], PIECE_BYTES);
-    link_adopt(link, 1, &strand.conduit);
-    for (int64_t until = clock_ns() + BULK_PATIENCE_NS;
-         !strand.is_over && !link_failure(link) && clock_ns() < until;)
+    link_adopt(link, 1, &subflow.transport);
+    for (int64_t until = clock_ns() + BULK_TIMEOUT_NS;
+         !subflow.is_over && !link_failure(link) && clock_ns() < until;)
         link_advance(link, NULL, 0, 100 * NS_PER_US);
     REQUIRE(link_bulk_received(link) <= COUNT_OF(targets));
     close_at_once(link);

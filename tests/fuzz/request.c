@@ -6,13 +6,13 @@
 #include <unistd.h>
 
 #include "fuzz.h"
-#include "wire/channel.h"
-#include "wire/own_account.h"
-#include "wire/shared_file.h"
-#include "worker/driver.h"
-#include "worker/files.h"
-#include "worker/guard_hooks.h"
-#include "worker/status.h"
+#include "os/shared_file.h"
+#include "protocol/account.h"
+#include "protocol/channel.h"
+#include "worker/core/driver.h"
+#include "worker/core/files.h"
+#include "worker/core/status.h"
+#include "worker/policy/guard/hooks.h"
 
 #define FILE_BYTES (2 * PAGE_BYTES)
 #define SEED_WORD_LIMIT 40
@@ -88,14 +88,14 @@ static CUresult keep(CUuserObject *object, void *data)
 }
 
 // NOLINTNEXTLINE(*reserved-identifier,cert-dcl*): the linker's name
-int __wrap_file_take(file_token token)
+int __wrap_file_take(file_id id)
 {
-    return token ? dup(sent_file) : -1;
+    return id ? dup(sent_file) : -1;
 }
 
 static void install_driver(void)
 {
-    struct driver *table = driver_table(false);
+    struct driver *table = &driver_tables[LAYER_NATIVE][0];
     for (size_t i = 0; i < DRIVER_FUNCTIONS; i++)
         ((void **)table)[i] = (void *)any_call;
     table->cuGetExportTable = (void *)failing_call;
@@ -110,20 +110,20 @@ static void install_driver(void)
     table->cuMemcpyAsync = (void *)copy;
     table->cuUserObjectCreate = (void *)keep;
     own_account->terms.confined = true;
-    guard_start();
+    layers_start();
 }
 
 void fuzz_prepare(void)
 {
-    static const struct patience patience;
+    static const struct wait_policy wait;
     static struct status page;
     status = &page;
     install_driver();
     request_init(&request);
     sent_file = shared_file_create("sent", FILE_BYTES);
     int file = shared_file_create("channel", sizeof(struct channel_memory));
-    REQUIRE(channel_open(&client, file, CHANNEL_ASKS, &patience));
-    REQUIRE(channel_open(&worker, file, CHANNEL_ANSWERS, &patience));
+    REQUIRE(channel_open(&client, file, CHANNEL_ASKS, &wait));
+    REQUIRE(channel_open(&worker, file, CHANNEL_ANSWERS, &wait));
 }
 
 static bool is_fuzzed(unsigned call)
@@ -166,7 +166,7 @@ static void choose(enum choice choice)
 {
     driver_succeeds = choice & DRIVER_SUCCEEDS;
     guard_is_on = choice & CONFINED;
-    driver = guard_is_on ? driver_table(false) : unguarded();
+    driver = &driver_tables[guard_is_on ? LAYER_POLICIES : LAYER_NATIVE][0];
 }
 
 // For each call, the first row of absent pointers that it takes.

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "base/maps.h"
 #include "fuzz.h"
+#include "os/maps.h"
 #include "sandbox_control.h"
 
 #define HELD_LIMIT 4096

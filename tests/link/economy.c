@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "link/packer.h"
+#include "net/link/compression.h"
 #include "rig.h"
 
 // Pings, at a tenth of the grace or once a second, are writes too.
@@ -122,7 +122,7 @@ TEST(other_descriptors_are_reported_with_or_without_news)
     rig_stop();
 }
 
-TEST(small_transfers_spread_over_the_agreed_strands)
+TEST(small_transfers_spread_over_the_agreed_subflows)
 {
     enum {
         SIZE = 100 * KIB,
@@ -130,11 +130,11 @@ TEST(small_transfers_spread_over_the_agreed_strands)
     };
     static char source[SIZE], targets[COUNT][SIZE];
     random_fill(&dice, source, SIZE);
-    rig_start_unequal((struct link_options){.grace_ns = 60 * NS_PER_S, .bulk_strands = 8},
-                      (struct link_options){.grace_ns = 60 * NS_PER_S, .bulk_strands = 3});
+    rig_start_unequal((struct link_options){.grace_ns = 60 * NS_PER_S, .bulk_subflows = 8},
+                      (struct link_options){.grace_ns = 60 * NS_PER_S, .bulk_subflows = 3});
     for (int i = 0; i < COUNT; i++)
         link_send_bulk(rig.far, source, SIZE);
-    // The far end asks for its strands, and nothing finishes before it is expected.
+    // The far end asks for its subflows, and nothing finishes before it is expected.
     RUN_UNTIL(rig.bytes[3] > SIZE);
     EXPECT(link_bulk_sent(rig.far) == 0);
     for (int i = 0; i < COUNT; i++)
@@ -144,8 +144,8 @@ TEST(small_transfers_spread_over_the_agreed_strands)
     RUN_UNTIL(link_bulk_sent(rig.far) == COUNT);
     for (int i = 0; i < COUNT; i++)
         EXPECT(memcmp(targets[i], source, SIZE) == 0);
-    for (int strand = 1; strand <= 3; strand++)
-        EXPECT(rig.bytes[strand] >= COUNT / 3 * SIZE);
+    for (int subflow = 1; subflow <= 3; subflow++)
+        EXPECT(rig.bytes[subflow] >= COUNT / 3 * SIZE);
     EXPECT(rig.dials[4] == 0);
     rig_stop();
 }

@@ -5,10 +5,10 @@
 
 static char source[4 * MIB], target[sizeof source];
 
-static void start_talking(int64_t grace_ns, unsigned bulk_strands)
+static void start_talking(int64_t grace_ns, unsigned bulk_subflows)
 {
     random_fill(&dice, source, sizeof source);
-    rig_start(grace_ns, bulk_strands);
+    rig_start(grace_ns, bulk_subflows);
     send_text(rig.near, "hello");
     await_text(rig.far, "hello");
 }
@@ -50,8 +50,8 @@ TEST(the_far_end_may_say_goodbye_with_bulk_unfinished)
 
 TEST(the_shorter_grace_ends_both_ends_and_never_early)
 {
-    rig_start_unequal((struct link_options){.grace_ns = NEVER, .bulk_strands = 1},
-                      (struct link_options){.grace_ns = GRACE_NS, .bulk_strands = 1});
+    rig_start_unequal((struct link_options){.grace_ns = NEVER, .bulk_subflows = 1},
+                      (struct link_options){.grace_ns = GRACE_NS, .bulk_subflows = 1});
     send_text(rig.near, "hello");
     await_text(rig.far, "hello");
     send_text(rig.far, "hello");
@@ -76,8 +76,8 @@ TEST(an_outage_within_the_grace_loses_nothing)
     start_talking(60 * NS_PER_S, 2);
     transfer(rig.far, rig.near);
     rig.unreachable = true;
-    for (unsigned strand = 0; strand <= 2; strand++)
-        rig_cut(strand);
+    for (unsigned subflow = 0; subflow <= 2; subflow++)
+        rig_cut(subflow);
     send_text(rig.far, "during");
     RUN_UNTIL(rig.dials[0] >= 4);
     rig.unreachable = false;
@@ -106,7 +106,7 @@ TEST(a_transfer_may_take_longer_than_the_grace)
     rig_stop();
 }
 
-TEST(a_bulk_strand_that_goes_silent_is_replaced_in_either_direction)
+TEST(a_bulk_subflow_that_goes_silent_is_replaced_in_either_direction)
 {
     start_talking(NS_PER_S, 2);
     transfer(rig.near, rig.far);
@@ -131,7 +131,7 @@ TEST(bulk_may_wait_longer_than_the_grace_to_be_expected)
     rig_stop();
 }
 
-TEST(a_broken_bulk_strand_ends_the_link_only_if_it_has_work)
+TEST(a_broken_bulk_subflow_ends_the_link_only_if_it_has_work)
 {
     start_talking(GRACE_NS, 1);
     transfer(rig.near, rig.far);

@@ -10,32 +10,32 @@
 static const struct greeting sound = {LINK_MAGIC, LINK_VERSION, 1, NEVER, 1, 0};
 
 static struct link *victim;
-static int sockets[2]; // the peer's ends of strands 0 and 1
+static int sockets[2]; // the peer's ends of subflows 0 and 1
 static char *target;
 
-static void feed(unsigned strand, const void *bytes, size_t size)
+static void feed(unsigned subflow, const void *bytes, size_t size)
 {
     for (size_t at = 0; at < size && !link_failure(victim);) {
-        ssize_t sent =
-            send(sockets[strand], (const char *)bytes + at, size - at, MSG_DONTWAIT | MSG_NOSIGNAL);
+        ssize_t sent = send(sockets[subflow], (const char *)bytes + at, size - at,
+                            MSG_DONTWAIT | MSG_NOSIGNAL);
         at += sent > 0 ? sent : 0;
         link_advance(victim, NULL, 0, 0);
     }
 }
 
-static struct conduit *connect_strand(unsigned strand)
+static struct transport *connect_subflow(unsigned subflow)
 {
     int pair[2];
     EXPECT(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
-    sockets[strand] = pair[0];
-    return conduit_plain(pair[1]);
+    sockets[subflow] = pair[0];
+    return transport_plain(pair[1]);
 }
 
 static void start(struct greeting greeting)
 {
-    victim =
-        link_start(connect_strand(0), &(struct link_options){.grace_ns = NEVER, .bulk_strands = 1});
-    link_adopt(victim, 1, connect_strand(1));
+    victim = link_start(connect_subflow(0),
+                        &(struct link_options){.grace_ns = NEVER, .bulk_subflows = 1});
+    link_adopt(victim, 1, connect_subflow(1));
     target = malloc(TARGET_BYTES);
     link_expect_bulk(victim, target, TARGET_BYTES);
     send_text(victim, "one message");
@@ -142,7 +142,7 @@ TEST(an_early_acknowledgement_does_not_free_a_source_in_use)
     random_fill(&dice, source, sizeof source);
     start(sound);
     int buffer = 1;
-    struct conduit *narrow = connect_strand(1);
+    struct transport *narrow = connect_subflow(1);
     EXPECT(setsockopt(narrow->socket, SOL_SOCKET, SO_SNDBUF, &buffer, sizeof buffer) == 0);
     link_adopt(victim, 1, narrow);
     link_send_bulk(victim, source, sizeof source);

@@ -12,16 +12,16 @@ struct rig rig;
 
 struct wire {
     int sockets[2];
-    unsigned strand;
+    unsigned subflow;
     atomic_bool silent;
     bool ends_in_silence, late;
     _Atomic int64_t bytes_left; // until its fate
-    struct conduit *unadopted;
+    struct transport *unadopted;
 };
 
 struct end {
-    struct conduit conduit;
-    struct conduit *plain;
+    struct transport transport;
+    struct transport *plain;
     struct wire *wire;
     struct random random;
     size_t refused_size;
@@ -29,7 +29,7 @@ struct end {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // guards these, and adoption by rig.far
-static struct wire wires[WIRE_LIMIT], *latest[LINK_STRAND_LIMIT];
+static struct wire wires[WIRE_LIMIT], *latest[LINK_SUBFLOW_LIMIT];
 static size_t wire_count;
 static struct random fates;
 static bool far_is_open;
@@ -38,13 +38,13 @@ static size_t chop(struct end *end, size_t size)
 {
     if (!rig.choppy || random_below(&end->random, 2))
         return size;
-    return smaller(size, random_size(&end->random, 18));
+    return min_u64(size, random_size(&end->random, 18));
 }
 
-static ssize_t faulty_read(struct conduit *conduit, void *bytes, size_t size)
+static ssize_t faulty_read(struct transport *transport, void *bytes, size_t size)
 {
-    struct end *end = (struct end *)conduit;
-    if (end->wire->late && conduit->socket == end->wire->sockets[0])
+    struct end *end = (struct end *)transport;
+    if (end->wire->late && transport->socket == end->wire->sockets[0])
         return -1;
     return end->plain->read(end->plain, bytes, chop(end, size));
 }
@@ -55,54 +55,54 @@ static ssize_t write_until_fate(struct end *end, const void *bytes, size_t size)
     if (wire->silent)
         return size;
     int64_t left = wire->bytes_left;
-    ssize_t moved = end->plain->write(end->plain, bytes, smaller(size, left > 0 ? left : 0));
+    ssize_t moved = end->plain->write(end->plain, bytes, min_u64(size, left > 0 ? left : 0));
     if (moved < 0 || atomic_fetch_sub(&wire->bytes_left, moved) > moved)
         return moved;
     if (wire->ends_in_silence) {
         wire->silent = true;
         return size;
     }
-    shutdown(end->conduit.socket, SHUT_RDWR);
+    shutdown(end->transport.socket, SHUT_RDWR);
     return -1; // although some bytes went out
 }
 
-static ssize_t faulty_write(struct conduit *conduit, const void *bytes, size_t size)
+static ssize_t faulty_write(struct transport *transport, const void *bytes, size_t size)
 {
-    struct end *end = (struct end *)conduit;
+    struct end *end = (struct end *)transport;
     // As TLS demands.
     EXPECT(size && size >= end->refused_size);
-    EXPECT(hash_bytes(0, bytes, smaller(end->refused_size, 64)) == end->refused_hash);
+    EXPECT(hash_bytes(0, bytes, min_u64(end->refused_size, 64)) == end->refused_hash);
     size_t chopped = end->wire->late ? size : chop(end, size);
     ssize_t moved = chopped ? write_until_fate(end, bytes, chopped) : 0;
     end->refused_size = moved ? 0 : size;
-    end->refused_hash = hash_bytes(0, bytes, smaller(end->refused_size, 64));
+    end->refused_hash = hash_bytes(0, bytes, min_u64(end->refused_size, 64));
     if (moved > 0) {
-        rig.writes[end->wire->strand]++;
-        rig.bytes[end->wire->strand] += moved;
-        if (end->wire->strand && rig.ns_per_byte)
+        rig.writes[end->wire->subflow]++;
+        rig.bytes[end->wire->subflow] += moved;
+        if (end->wire->subflow && rig.ns_per_byte)
             usleep(moved * rig.ns_per_byte / NS_PER_US);
     }
     return moved;
 }
 
-static void faulty_close(struct conduit *conduit)
+static void faulty_close(struct transport *transport)
 {
-    struct end *end = (struct end *)conduit;
+    struct end *end = (struct end *)transport;
     if (!end->wire->silent && !end->wire->late)
-        shutdown(conduit->socket, SHUT_RDWR);
+        shutdown(transport->socket, SHUT_RDWR);
     end->plain->close(end->plain);
     free(end);
 }
 
-static struct conduit *make_end(struct wire *wire, int side)
+static struct transport *make_end(struct wire *wire, int side)
 {
     struct end *end = malloc(sizeof *end);
     EXPECT(end);
-    *end = (struct end){.conduit = {wire->sockets[side], faulty_read, faulty_write, faulty_close},
-                        .plain = conduit_plain(dup(wire->sockets[side])),
+    *end = (struct end){.transport = {wire->sockets[side], faulty_read, faulty_write, faulty_close},
+                        .plain = transport_plain(dup(wire->sockets[side])),
                         .wire = wire,
                         .random = {random_word(&fates)}};
-    return &end->conduit;
+    return &end->transport;
 }
 
 static bool draw(atomic_int *count, unsigned one_in)
@@ -110,12 +110,12 @@ static bool draw(atomic_int *count, unsigned one_in)
     return *count > 0 && !random_below(&fates, one_in) && (*count)--;
 }
 
-static struct wire *make_wire(unsigned strand)
+static struct wire *make_wire(unsigned subflow)
 {
     EXPECT(wire_count < WIRE_LIMIT);
-    struct wire *wire = latest[strand] = &wires[wire_count++];
+    struct wire *wire = latest[subflow] = &wires[wire_count++];
     EXPECT(socketpair(AF_UNIX, SOCK_STREAM, 0, wire->sockets) == 0);
-    wire->strand = strand;
+    wire->subflow = subflow;
     wire->late = wire_count > 1 && draw(&rig.latecomers, 8);
     wire->ends_in_silence = !wire->late && draw(&rig.silences, 8);
     bool doomed = !wire->late && (wire->ends_in_silence || draw(&rig.cuts, 1));
@@ -126,24 +126,24 @@ static struct wire *make_wire(unsigned strand)
     return wire;
 }
 
-static struct conduit *dial(unsigned strand, char problem[LINK_PROBLEM_BYTES], bool *final)
+static struct transport *dial(unsigned subflow, char problem[LINK_PROBLEM_BYTES], bool *final)
 {
-    struct conduit *conduit = NULL;
-    rig.dials[strand]++;
+    struct transport *transport = NULL;
+    rig.dials[subflow]++;
     pthread_mutex_lock(&lock);
     *final = rig.refused;
-    if (*final || !far_is_open || rig.unreachable || (strand && rig.bulk_unreachable)) {
+    if (*final || !far_is_open || rig.unreachable || (subflow && rig.bulk_unreachable)) {
         snprintf(problem, LINK_PROBLEM_BYTES, *final ? "no such session" : "no route");
     } else {
-        struct wire *wire = make_wire(strand);
-        conduit = make_end(wire, 0);
+        struct wire *wire = make_wire(subflow);
+        transport = make_end(wire, 0);
         if (wire->late)
             wire->unadopted = make_end(wire, 1);
         else
-            link_adopt(rig.far, strand, make_end(wire, 1));
+            link_adopt(rig.far, subflow, make_end(wire, 1));
     }
     pthread_mutex_unlock(&lock);
-    return conduit;
+    return transport;
 }
 
 void rig_start_unequal(struct link_options near, struct link_options far)
@@ -157,9 +157,9 @@ void rig_start_unequal(struct link_options near, struct link_options far)
     EXPECT(rig.near && rig.far);
 }
 
-void rig_start(int64_t grace_ns, unsigned bulk_strands)
+void rig_start(int64_t grace_ns, unsigned bulk_subflows)
 {
-    struct link_options options = {.grace_ns = grace_ns, .bulk_strands = bulk_strands};
+    struct link_options options = {.grace_ns = grace_ns, .bulk_subflows = bulk_subflows};
     rig_start_unequal(options, options);
 }
 
@@ -168,23 +168,23 @@ void rig_adopt_late(void)
     pthread_mutex_lock(&lock);
     for (struct wire *wire = wires; wire < wires + wire_count && far_is_open; wire++) {
         if (wire->unadopted)
-            link_adopt(rig.far, wire->strand, wire->unadopted);
+            link_adopt(rig.far, wire->subflow, wire->unadopted);
         wire->unadopted = NULL;
     }
     pthread_mutex_unlock(&lock);
 }
 
-void rig_silence(unsigned strand)
+void rig_silence(unsigned subflow)
 {
     pthread_mutex_lock(&lock);
-    latest[strand]->silent = true;
+    latest[subflow]->silent = true;
     pthread_mutex_unlock(&lock);
 }
 
-void rig_cut(unsigned strand)
+void rig_cut(unsigned subflow)
 {
     pthread_mutex_lock(&lock);
-    shutdown(latest[strand]->sockets[0], SHUT_RDWR);
+    shutdown(latest[subflow]->sockets[0], SHUT_RDWR);
     pthread_mutex_unlock(&lock);
 }
 

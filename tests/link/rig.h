@@ -4,14 +4,14 @@
 
 #include "../unit/unit.h"
 #include "base/clock.h"
-#include "link/format.h"
+#include "net/link/format.h"
 
 struct rig {
     struct link *near, *far;
 
     // Set these before rig_start().
     bool choppy;         // reads and writes are short, or stall
-    int64_t ns_per_byte; // that a write on a bulk strand takes
+    int64_t ns_per_byte; // that a write on a bulk subflow takes
 
     // How many more connections meet each fate, at a random byte.
     atomic_int cuts, silences;
@@ -20,19 +20,19 @@ struct rig {
     atomic_bool unreachable, refused; // dialling fails: for now, or for good
     atomic_bool bulk_unreachable;
 
-    atomic_uint dials[LINK_STRAND_LIMIT];
-    _Atomic uint64_t writes[LINK_STRAND_LIMIT], bytes[LINK_STRAND_LIMIT];
+    atomic_uint dials[LINK_SUBFLOW_LIMIT];
+    _Atomic uint64_t writes[LINK_SUBFLOW_LIMIT], bytes[LINK_SUBFLOW_LIMIT];
 };
 
 extern struct rig rig;
 
-void rig_start(int64_t grace_ns, unsigned bulk_strands);
+void rig_start(int64_t grace_ns, unsigned bulk_subflows);
 void rig_start_unequal(struct link_options near, struct link_options far);
 void rig_adopt_late(void);
 
-// What the strand's present connection carries from now on is lost, and so is its closing.
-void rig_silence(unsigned strand);
-void rig_cut(unsigned strand);
+// What the subflow's present connection carries from now on is lost, and so is its closing.
+void rig_silence(unsigned subflow);
+void rig_cut(unsigned subflow);
 
 // Advances both ends, those that are open, waiting a little.
 void rig_step(void);

@@ -24,10 +24,10 @@ target_link_libraries(mem-audit mem-test-support mem sim)
 
 add_executable(mem-bench ${CMAKE_SOURCE_DIR}/bench/mem/lookups.c support.c exporter.c)
 target_include_directories(mem-bench PRIVATE .)
-target_link_libraries(mem-bench base mem sim)
+target_link_libraries(mem-bench os mem sim)
 
 add_executable(mem-patching patching.c prologues.S ../unit/unit.c)
-target_link_libraries(mem-patching mem-objects base ${ZYDIS_LIBRARY})
+target_link_libraries(mem-patching mem-objects os ${ZYDIS_LIBRARY})
 
 add_library(mem-other-addresses SHARED other_addresses.c $<TARGET_OBJECTS:sim>)
 target_link_libraries(mem-other-addresses $<TARGET_PROPERTY:sim,LINK_LIBRARIES>)

@@ -260,8 +260,8 @@ static struct span model_drop(struct span span)
     uint64_t start = span.start, end = start + span.size;
     for (struct modelled *at = modelled; at < modelled + COUNT_OF(modelled); at++) {
         if (overlap(at->span, span)) {
-            start = smaller(start, at->span.start);
-            end = larger(end, at->span.start + at->span.size);
+            start = min_u64(start, at->span.start);
+            end = max_u64(end, at->span.start + at->span.size);
             at->span.size = 0;
         }
     }

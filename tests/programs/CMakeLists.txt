@@ -61,7 +61,7 @@ add_dependencies(test-programs chain)
 
 add_library(raw-client STATIC raw_client.c)
 add_dependencies(raw-client generate-cuda)
-target_link_libraries(raw-client wire)
+target_link_libraries(raw-client protocol)
 foreach(kind garbling forging)
   add_executable(${kind}-client ${kind}_client.c)
   target_link_libraries(${kind}-client raw-client)

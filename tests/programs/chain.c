@@ -26,7 +26,7 @@
 #define EXPECT(condition) expect(!(condition), #condition, __LINE__)
 #define OK(call) expect(call, #call, __LINE__)
 
-struct strand {
+struct subflow {
     pthread_t thread;
     struct random dice;
     CUstream stream;
@@ -75,79 +75,79 @@ static void launch_fold(CUfunction kernel, CUstream stream, CUdeviceptr word, ui
     OK(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&word, &value}, NULL));
 }
 
-static struct stretch any_stretch(struct strand *strand)
+static struct stretch any_stretch(struct subflow *subflow)
 {
-    size_t count = 1 + random_size(&strand->dice, WORD_BITS);
-    return (struct stretch){random_below(&strand->dice, WORDS - count + 1), count};
+    size_t count = 1 + random_size(&subflow->dice, WORD_BITS);
+    return (struct stretch){random_below(&subflow->dice, WORDS - count + 1), count};
 }
 
-static uint32_t *either_buffer(struct strand *strand)
+static uint32_t *either_buffer(struct subflow *subflow)
 {
-    return random_below(&strand->dice, 2) ? strand->pinned : strand->pageable;
+    return random_below(&subflow->dice, 2) ? subflow->pinned : subflow->pageable;
 }
 
-static void fold_with(struct strand *strand, CUfunction kernel)
+static void fold_with(struct subflow *subflow, CUfunction kernel)
 {
-    for (uint64_t left = 1 + random_below(&strand->dice, 50); left; left--) {
-        size_t index = random_size(&strand->dice, WORD_BITS);
-        uint32_t value = (uint32_t)random_word(&strand->dice);
-        launch_fold(kernel, strand->stream, strand->device + index * WORD, value);
-        strand->model[index] = folded(strand->model[index], value);
+    for (uint64_t left = 1 + random_below(&subflow->dice, 50); left; left--) {
+        size_t index = random_size(&subflow->dice, WORD_BITS);
+        uint32_t value = (uint32_t)random_word(&subflow->dice);
+        launch_fold(kernel, subflow->stream, subflow->device + index * WORD, value);
+        subflow->model[index] = folded(subflow->model[index], value);
     }
 }
 
-static void fold_some(struct strand *strand)
+static void fold_some(struct subflow *subflow)
 {
-    fold_with(strand, fold_word);
+    fold_with(subflow, fold_word);
 }
 
-static void fold_common(struct strand *strand)
+static void fold_common(struct subflow *subflow)
 {
-    uint32_t value = (uint32_t)random_word(&strand->dice);
+    uint32_t value = (uint32_t)random_word(&subflow->dice);
     pthread_mutex_lock(&common_lock);
     launch_fold(fold_word, common_stream, common_word, value);
     common_model = folded(common_model, value);
     pthread_mutex_unlock(&common_lock);
 }
 
-static void add_to_stretch(struct strand *strand)
+static void add_to_stretch(struct subflow *subflow)
 {
-    struct stretch stretch = any_stretch(strand);
-    CUdeviceptr words = strand->device + stretch.first * WORD;
+    struct stretch stretch = any_stretch(subflow);
+    CUdeviceptr words = subflow->device + stretch.first * WORD;
     uint32_t count = (uint32_t)stretch.count;
-    uint32_t amount = (uint32_t)random_word(&strand->dice);
+    uint32_t amount = (uint32_t)random_word(&subflow->dice);
     OK(cuLaunchKernel(add_to_each, count / BLOCK_THREADS + 1, 1, 1, BLOCK_THREADS, 1, 1, 0,
-                      strand->stream, (void *[]){&words, &count, &amount}, NULL));
+                      subflow->stream, (void *[]){&words, &count, &amount}, NULL));
     for (size_t i = 0; i < count; i++)
-        strand->model[stretch.first + i] += amount;
+        subflow->model[stretch.first + i] += amount;
 }
 
-static void upload(struct strand *strand)
+static void upload(struct subflow *subflow)
 {
-    struct stretch stretch = any_stretch(strand);
+    struct stretch stretch = any_stretch(subflow);
     size_t size = stretch.count * WORD;
-    uint32_t *source = either_buffer(strand) + stretch.first;
-    random_fill(&strand->dice, source, size);
-    memcpy(strand->model + stretch.first, source, size);
-    OK(cuMemcpyHtoDAsync(strand->device + stretch.first * WORD, source, size, strand->stream));
-    fold_some(strand);
-    OK(cuStreamSynchronize(strand->stream));
+    uint32_t *source = either_buffer(subflow) + stretch.first;
+    random_fill(&subflow->dice, source, size);
+    memcpy(subflow->model + stretch.first, source, size);
+    OK(cuMemcpyHtoDAsync(subflow->device + stretch.first * WORD, source, size, subflow->stream));
+    fold_some(subflow);
+    OK(cuStreamSynchronize(subflow->stream));
 }
 
-static void check_stretch(struct strand *strand, struct stretch stretch, uint32_t *buffer)
+static void check_stretch(struct subflow *subflow, struct stretch stretch, uint32_t *buffer)
 {
     size_t size = stretch.count * WORD;
     uint32_t *target = memset(buffer + stretch.first, 0xee, size);
-    OK(cuMemcpyDtoHAsync(target, strand->device + stretch.first * WORD, size, strand->stream));
-    OK(cuStreamSynchronize(strand->stream));
-    EXPECT(memcmp(target, strand->model + stretch.first, size) == 0);
-    strand->digest = hash_bytes(strand->digest, target, size);
+    OK(cuMemcpyDtoHAsync(target, subflow->device + stretch.first * WORD, size, subflow->stream));
+    OK(cuStreamSynchronize(subflow->stream));
+    EXPECT(memcmp(target, subflow->model + stretch.first, size) == 0);
+    subflow->digest = hash_bytes(subflow->digest, target, size);
 }
 
-static void download(struct strand *strand)
+static void download(struct subflow *subflow)
 {
-    struct stretch stretch = any_stretch(strand);
-    check_stretch(strand, stretch, either_buffer(strand));
+    struct stretch stretch = any_stretch(subflow);
+    check_stretch(subflow, stretch, either_buffer(subflow));
 }
 
 static void fold_on_host(void *argument)
@@ -156,23 +156,24 @@ static void fold_on_host(void *argument)
     *word = folded(*word, 7);
 }
 
-static void fold_mapped(struct strand *strand)
+static void fold_mapped(struct subflow *subflow)
 {
-    uint32_t value = (uint32_t)random_word(&strand->dice);
-    *strand->mapped = folded(*strand->mapped, 1);
-    launch_fold(fold_word, strand->stream, strand->mapped_alias, value);
-    OK(cuLaunchHostFunc(strand->stream, fold_on_host, (void *)strand->mapped));
-    launch_fold(fold_word, strand->stream, strand->mapped_alias, value);
-    OK(cuStreamSynchronize(strand->stream));
-    strand->mapped_model = folded(folded(folded(folded(strand->mapped_model, 1), value), 7), value);
-    EXPECT(*strand->mapped == strand->mapped_model);
-    strand->digest = hash_word(strand->digest, *strand->mapped);
+    uint32_t value = (uint32_t)random_word(&subflow->dice);
+    *subflow->mapped = folded(*subflow->mapped, 1);
+    launch_fold(fold_word, subflow->stream, subflow->mapped_alias, value);
+    OK(cuLaunchHostFunc(subflow->stream, fold_on_host, (void *)subflow->mapped));
+    launch_fold(fold_word, subflow->stream, subflow->mapped_alias, value);
+    OK(cuStreamSynchronize(subflow->stream));
+    subflow->mapped_model =
+        folded(folded(folded(folded(subflow->mapped_model, 1), value), 7), value);
+    EXPECT(*subflow->mapped == subflow->mapped_model);
+    subflow->digest = hash_word(subflow->digest, *subflow->mapped);
 }
 
 // A comment sets the image apart. Some recur, so a cache of images both hits and misses.
-static void fold_with_new_module(struct strand *strand)
+static void fold_with_new_module(struct subflow *subflow)
 {
-    size_t kind = random_size(&strand->dice, 17);
+    size_t kind = random_size(&subflow->dice, 17);
     char *image;
     EXPECT(asprintf(&image, "%s// %0*d\n", KERNELS_PTX, (int)kind, 0) > 0);
     CUmodule module;
@@ -180,36 +181,36 @@ static void fold_with_new_module(struct strand *strand)
     OK(cuModuleLoadData(&module, image));
     free(image);
     OK(cuModuleGetFunction(&kernel, module, "fold_word"));
-    fold_with(strand, kernel);
-    OK(cuStreamSynchronize(strand->stream));
+    fold_with(subflow, kernel);
+    OK(cuStreamSynchronize(subflow->stream));
     OK(cuModuleUnload(module));
 }
 
 static void *run_round(void *argument)
 {
-    static void (*const steps[])(struct strand *) = {
+    static void (*const steps[])(struct subflow *) = {
         fold_some, fold_common, fold_common, add_to_stretch,       upload,
         download,  download,    fold_mapped, fold_with_new_module,
     };
-    struct strand *strand = argument;
+    struct subflow *subflow = argument;
     OK(cuCtxSetCurrent(context));
     for (int i = 0; i < STEPS_PER_ROUND; i++)
-        steps[random_below(&strand->dice, COUNT_OF(steps))](strand);
+        steps[random_below(&subflow->dice, COUNT_OF(steps))](subflow);
     return NULL;
 }
 
-static void prepare(struct strand *strand, uint64_t seed)
+static void prepare(struct subflow *subflow, uint64_t seed)
 {
-    *strand = (struct strand){
+    *subflow = (struct subflow){
         .dice = {seed}, .model = calloc(WORDS, WORD), .pageable = calloc(WORDS, WORD)};
-    EXPECT(strand->model && strand->pageable);
-    OK(cuStreamCreate(&strand->stream, CU_STREAM_NON_BLOCKING));
-    OK(cuMemAlloc(&strand->device, WORDS * WORD));
-    OK(cuMemsetD32Async(strand->device, 0, WORDS, strand->stream));
-    OK(cuMemHostAlloc((void **)&strand->pinned, WORDS * WORD, 0));
-    OK(cuMemHostAlloc((void **)&strand->mapped, WORD, CU_MEMHOSTALLOC_DEVICEMAP));
-    OK(cuMemHostGetDevicePointer(&strand->mapped_alias, strand->mapped, 0));
-    *strand->mapped = 0;
+    EXPECT(subflow->model && subflow->pageable);
+    OK(cuStreamCreate(&subflow->stream, CU_STREAM_NON_BLOCKING));
+    OK(cuMemAlloc(&subflow->device, WORDS * WORD));
+    OK(cuMemsetD32Async(subflow->device, 0, WORDS, subflow->stream));
+    OK(cuMemHostAlloc((void **)&subflow->pinned, WORDS * WORD, 0));
+    OK(cuMemHostAlloc((void **)&subflow->mapped, WORD, CU_MEMHOSTALLOC_DEVICEMAP));
+    OK(cuMemHostGetDevicePointer(&subflow->mapped_alias, subflow->mapped, 0));
+    *subflow->mapped = 0;
 }
 
 static void open_device(void)
@@ -243,28 +244,28 @@ static bool input_has_ended(void)
 
 int main(int count, char **words)
 {
-    static struct strand strands[THREADS];
+    static struct subflow subflows[THREADS];
     EXPECT(count == 2 || count == 3);
     open_device();
     for (int i = 0; i < THREADS; i++)
-        prepare(&strands[i], strtoull(words[1], NULL, 10) * THREADS + i);
+        prepare(&subflows[i], strtoull(words[1], NULL, 10) * THREADS + i);
     puts("started");
     fflush(stdout);
 
     uint64_t rounds = 0;
     do {
         for (int i = 0; i < THREADS; i++)
-            OK(pthread_create(&strands[i].thread, NULL, run_round, &strands[i]));
+            OK(pthread_create(&subflows[i].thread, NULL, run_round, &subflows[i]));
         for (int i = 0; i < THREADS; i++)
-            OK(pthread_join(strands[i].thread, NULL));
+            OK(pthread_join(subflows[i].thread, NULL));
         check_common_word();
         rounds++;
     } while (count == 3 ? rounds < strtoull(words[2], NULL, 10) : !input_has_ended());
 
     uint64_t digest = 0;
     for (int i = 0; i < THREADS; i++) {
-        check_stretch(&strands[i], (struct stretch){0, WORDS}, strands[i].pinned);
-        digest = hash_word(digest, strands[i].digest);
+        check_stretch(&subflows[i], (struct stretch){0, WORDS}, subflows[i].pinned);
+        digest = hash_word(digest, subflows[i].digest);
     }
     printf("%" PRIu64 " %016" PRIx64 "\n", rounds, digest);
     return 0;

@@ -6,11 +6,11 @@
 
 #include "../random.h"
 #include "kernels_ptx.h"
+#include "os/shared_file.h"
+#include "protocol/arguments.h"
+#include "protocol/layout.h"
+#include "protocol/shapes.h"
 #include "raw_client.h"
-#include "wire/arguments.h"
-#include "wire/layout.h"
-#include "wire/shapes.h"
-#include "wire/shared_file.h"
 
 #define FORGED 0x1234560
 #define EXPECT(result, call) expect(CUDA_##result, call, __LINE__)

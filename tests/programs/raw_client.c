@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "wire/control.h"
-#include "wire/greeting.h"
-#include "wire/shared_file.h"
-#include "wire/socket.h"
+#include "os/shared_file.h"
+#include "os/socket.h"
+#include "protocol/control.h"
+#include "protocol/greeting.h"
 
 struct message raw_request;
 struct reader raw_reply;
@@ -27,7 +27,7 @@ void raw_fail(const char *what, unsigned call)
 
 void raw_connect(void)
 {
-    static const struct patience patience = {.peer_gone = worker_is_gone};
+    static const struct wait_policy wait = {.peer_gone = worker_is_gone};
     static struct hello hello = {.service = SERVICE_CUDA};
     struct control control = {CONTROL_CHANNEL, 0};
     char problem[1000];
@@ -36,15 +36,15 @@ void raw_connect(void)
     if (connection < 0)
         raw_fail(problem, 0);
     int file = shared_file_create("channel", sizeof(struct channel_memory));
-    if (!channel_open(&channel, file, CHANNEL_ASKS, &patience) ||
+    if (!channel_open(&channel, file, CHANNEL_ASKS, &wait) ||
         !socket_send(connection, &control, sizeof control, file))
         raw_fail("cannot open a channel", 0);
     message_init(&raw_request);
 }
 
-file_token raw_send_file(int file)
+file_id raw_send_file(int file)
 {
-    static file_token last;
+    static file_id last;
     struct control control = {CONTROL_FILE, ++last};
     if (!socket_send(connection, &control, sizeof control, file))
         raw_fail("cannot send a file", 0);

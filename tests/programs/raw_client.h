@@ -1,14 +1,14 @@
 // A client without the client library, for sending requests that the library never would.
 #pragma once
 #include "call_numbers.h"
-#include "wire/channel.h"
-#include "wire/private_calls.h"
+#include "protocol/channel.h"
+#include "protocol/private_calls.h"
 
 extern struct message raw_request;
 extern struct reader raw_reply; // good until the next request begins
 
 _Noreturn void raw_fail(const char *what, unsigned call);
 void raw_connect(void);
-file_token raw_send_file(int file);
+file_id raw_send_file(int file);
 void raw_begin(unsigned call, CUcontext context);
 CUresult raw_send(void);

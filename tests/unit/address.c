@@ -1,5 +1,5 @@
 // Addresses, sizes and durations as people write them.
-#include "wire/address.h"
+#include "protocol/address.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -105,7 +105,7 @@ PROPERTY(a_size_is_exact_or_refused)
         uint64_t number = random_size(&dice, 63);
         unsigned unit = (unsigned)random_below(&dice, 5);
         snprintf(text, sizeof text, "%" PRIu64 "%c", number, "bkmgt"[unit]);
-        uint64_t exact = times(number, (uint64_t)1 << 10 * unit);
+        uint64_t exact = mul_sat(number, (uint64_t)1 << 10 * unit);
         EXPECT(size_of(text) == (exact > INT64_MAX ? UINT64_MAX : exact));
     }
 }

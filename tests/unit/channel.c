@@ -1,5 +1,5 @@
 // Rings and channels between two threads, with and without spinning.
-#include "wire/channel.h"
+#include "protocol/channel.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "os/shared_file.h"
 #include "unit.h"
-#include "wire/shared_file.h"
 
 #define STREAM_BYTES (256 * KIB)
 #define MESSAGE_COUNT 1500
@@ -19,9 +19,9 @@ static bool always(void)
 }
 
 // With no peer check, a lost wake-up is a hang and not a pause.
-static const struct patience sleeping = {0};
-static const struct patience spinning = {.spin_ns = 20 * NS_PER_US};
-static const struct patience abandoned = {.peer_gone = always};
+static const struct wait_policy sleeping = {0};
+static const struct wait_policy spinning = {.spin_ns = 20 * NS_PER_US};
+static const struct wait_policy abandoned = {.peer_gone = always};
 
 struct stream {
     struct ring writer;
@@ -33,27 +33,27 @@ static void *write_in_pieces(void *argument)
 {
     struct stream *stream = argument;
     for (size_t at = 0, size; at < STREAM_BYTES; at += size) {
-        size = smaller(STREAM_BYTES - at, random_size(&stream->dice, 11));
+        size = min_u64(STREAM_BYTES - at, random_size(&stream->dice, 11));
         EXPECT(ring_write(&stream->writer, stream->sent + at, size));
     }
     return NULL;
 }
 
 // The ring is tiny and the two ends cut the stream differently, so each waits on the other often.
-static void stream_through_ring(const struct patience *patience)
+static void stream_through_ring(const struct wait_policy *wait)
 {
     static struct ring_counters counters;
     static uint8_t bytes[256];
     static struct stream stream;
     static uint8_t received[STREAM_BYTES];
-    struct ring reader = {&counters, bytes, sizeof bytes, .patience = patience};
+    struct ring reader = {&counters, bytes, sizeof bytes, .wait = wait};
     pthread_t writer;
     stream.writer = reader;
     stream.dice.state = random_word(&dice);
     random_fill(&dice, stream.sent, STREAM_BYTES);
     EXPECT(pthread_create(&writer, NULL, write_in_pieces, &stream) == 0);
     for (size_t at = 0, size; at < STREAM_BYTES; at += size) {
-        size = smaller(STREAM_BYTES - at, random_size(&dice, 11));
+        size = min_u64(STREAM_BYTES - at, random_size(&dice, 11));
         EXPECT(ring_read(&reader, received + at, size));
     }
     pthread_join(writer, NULL);
@@ -70,11 +70,11 @@ PROPERTY(a_spinning_ring_delivers_every_byte)
     stream_through_ring(&spinning);
 }
 
-static void open_both_ends(struct channel_end ends[2], const struct patience *patience)
+static void open_both_ends(struct channel_end ends[2], const struct wait_policy *wait)
 {
     int file = shared_file_create("test-channel", sizeof(struct channel_memory));
-    EXPECT(channel_open(&ends[CHANNEL_ASKS], file, CHANNEL_ASKS, patience));
-    EXPECT(channel_open(&ends[CHANNEL_ANSWERS], file, CHANNEL_ANSWERS, patience));
+    EXPECT(channel_open(&ends[CHANNEL_ASKS], file, CHANNEL_ASKS, wait));
+    EXPECT(channel_open(&ends[CHANNEL_ANSWERS], file, CHANNEL_ANSWERS, wait));
     close(file);
 }
 
@@ -112,7 +112,7 @@ static void *echo(void *end)
     return NULL;
 }
 
-static void talk_through_channel(const struct patience *patience)
+static void talk_through_channel(const struct wait_policy *wait)
 {
     static uint8_t bodies[2 * MIB];
     struct channel_end ends[2];
@@ -120,7 +120,7 @@ static void talk_through_channel(const struct patience *patience)
     pthread_t worker;
     uint64_t hash = 0;
     random_fill(&dice, bodies, sizeof bodies);
-    open_both_ends(ends, patience);
+    open_both_ends(ends, wait);
     EXPECT(pthread_create(&worker, NULL, echo, &ends[CHANNEL_ANSWERS]) == 0);
     for (int i = 1; i <= MESSAGE_COUNT; i++) {
         size_t size = i % 300 ? random_size(&dice, 14) : MIB - 1; // some are larger than the ring
@@ -176,7 +176,7 @@ TEST(a_channel_refuses_impossible_lengths)
         open_both_ends(ends, &sleeping);
         message_init(&message);
         memcpy(ends[CHANNEL_ASKS].memory->requests, &sizes[i], sizeof sizes[i]);
-        beacon_raise(&ends[CHANNEL_ASKS].memory->request_counters.written, UINT64_MAX);
+        counter_raise(&ends[CHANNEL_ASKS].memory->request_counters.written, UINT64_MAX);
         EXPECT(!channel_receive(&ends[CHANNEL_ANSWERS], &message, sizeof(struct request_header)));
     }
 }
@@ -189,7 +189,7 @@ PROPERTY(corrupt_counters_keep_a_ring_within_its_bytes)
     EXPECT(mprotect(pages + PAGE_BYTES, PAGE_BYTES, PROT_READ | PROT_WRITE) == 0);
     for (int round = 0; round < 1000; round++) {
         struct ring ring = {&counters, pages + PAGE_BYTES, PAGE_BYTES, random_word(&dice) >> 2,
-                            .patience = &abandoned};
+                            .wait = &abandoned};
         uint64_t start = ring.position;
         size_t size = random_size(&dice, 14);
         // Far more than was ever written or read.

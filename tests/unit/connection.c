@@ -3,10 +3,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "os/socket.h"
+#include "protocol/greeting.h"
+#include "protocol/layout.h"
 #include "unit.h"
-#include "wire/greeting.h"
-#include "wire/layout.h"
-#include "wire/socket.h"
 
 TEST(a_record_carries_its_descriptor_and_ends_with_the_peer)
 {

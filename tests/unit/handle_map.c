@@ -41,7 +41,7 @@ PROPERTY(handle_map_agrees_with_a_model)
     for (uint64_t i = 0; i < KEYS; i++) // like addresses, and like small numbers
         keys[i] = i % 2 ? random_word(&dice) << 20 | i << 9 : i + 1;
     for (int step = 0; step < 30000; step++) {
-        uint64_t i = random_below(&dice, smaller(KEYS, 4 + (uint64_t)step / 40));
+        uint64_t i = random_below(&dice, min_u64(KEYS, 4 + (uint64_t)step / 40));
         if (step % 500 == 499) {
             uint64_t divisor = 2 + random_below(&dice, 4);
             handle_map_sweep(&map, drop_multiples, &divisor);

@@ -1,4 +1,4 @@
-#include "wire/image_size.h"
+#include "protocol/image_size.h"
 
 #include <elf.h>
 

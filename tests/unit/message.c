@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
+#include "protocol/request.h"
 #include "unit.h"
-#include "wire/request.h"
 
 #define FIELD_LIMIT 40
 #define SIZE_BITS 14

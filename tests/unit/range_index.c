@@ -16,7 +16,7 @@ static void check_against_model(uint64_t origin, uint64_t unit)
     struct range_index index = {0};
     for (int step = 0; step < 20000; step++) {
         uint64_t at = random_below(&dice, SPACE);
-        uint64_t end = smaller(SPACE, at + 1 + random_size(&dice, 5));
+        uint64_t end = min_u64(SPACE, at + 1 + random_size(&dice, 5));
         struct span *first = NULL;
         for (uint64_t i = at; i < end && !first; i++)
             first = owner[i];

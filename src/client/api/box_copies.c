@@ -7,11 +7,11 @@
 #include "client/api/copies.h"
 #include "client/hostmem/remote.h"
 #include "client/rpc/waits.h"
-#include "wire/shapes.h"
+#include "protocol/shapes.h"
 
 static size_t packed_size(const CUDA_MEMCPY3D_PEER *box)
 {
-    return times(times(box->WidthInBytes, box->Height), box->Depth);
+    return mul_sat(mul_sat(box->WidthInBytes, box->Height), box->Depth);
 }
 
 // The driver sees only packed rows, so it cannot make this check.
@@ -69,14 +69,16 @@ static CUresult carry_in_parts(const struct box_copy *copy, CUstream stream,
                                const struct rows *from, const struct rows *to)
 {
     const CUDA_MEMCPY3D_PEER *whole = &copy->box;
-    size_t rows_each = smaller(whole->Height, larger(1, CARRIED_BYTES_LIMIT / whole->WidthInBytes));
-    size_t slices_each = larger(1, CARRIED_BYTES_LIMIT / times(whole->WidthInBytes, whole->Height));
+    size_t rows_each =
+        min_u64(whole->Height, max_u64(1, CARRIED_BYTES_LIMIT / whole->WidthInBytes));
+    size_t slices_each =
+        max_u64(1, CARRIED_BYTES_LIMIT / mul_sat(whole->WidthInBytes, whole->Height));
     CUresult result = CUDA_SUCCESS;
     for (size_t z = 0; !result && z < whole->Depth; z += slices_each) {
         for (size_t y = 0; !result && y < whole->Height; y += rows_each) {
             struct box_copy part = *copy;
-            part.box.Height = smaller(rows_each, whole->Height - y);
-            part.box.Depth = smaller(slices_each, whole->Depth - z);
+            part.box.Height = min_u64(rows_each, whole->Height - y);
+            part.box.Depth = min_u64(slices_each, whole->Depth - z);
             part.box.srcY += y;
             part.box.dstY += y;
             part.box.srcZ += z;

@@ -1,6 +1,6 @@
 #pragma once
 #include "client/hostmem/loans.h"
-#include "wire/private_calls.h"
+#include "protocol/private_calls.h"
 
 CUresult copy_box(struct box_copy copy, CUstream stream);
 

@@ -4,10 +4,10 @@
 
 #include "base/clock.h"
 #include "base/handle_map.h"
-#include "base/thread.h"
 #include "client/hostmem/hooks.h"
 #include "client/rpc/channels.h"
 #include "client/rpc/waits.h"
+#include "os/thread.h"
 
 #define LASTING_BIT ((uint64_t)1 << 63)
 
@@ -49,7 +49,7 @@ static void run(const struct callback *callback, const uint64_t arguments[3], ch
         break;
     case LOG_CALLBACK:
         ((CUlogsCallback)callback->function)(callback->data, (CUlogLevel)arguments[0], text,
-                                             text ? smaller(arguments[1], strlen(text) + 1) : 0);
+                                             text ? min_u64(arguments[1], strlen(text) + 1) : 0);
         break;
     default:
         ((CUasyncCallback)callback->function)(&notice, callback->data,
@@ -72,17 +72,17 @@ static bool find(uint64_t number, struct callback *copy, bool uses_it_up)
 // It polls again whenever it is woken, so that expect_callback() can get it ready.
 static bool await_callback(struct message *message)
 {
-    while (!ring_poll(&channel.in, &idle_patience))
-        beacon_sleep(&channel.in.counters->written, channel.in.position + 1, NEVER);
+    while (!ring_poll(&channel.in, &idle_wait))
+        counter_sleep(&channel.in.counters->written, channel.in.position + 1, NEVER);
     return channel_receive(&channel, message, sizeof(struct request_header));
 }
 
 // The thread's wake-up then overlaps the driver's own.
 static void expect_callback(void)
 {
-    struct beacon *written = &channel.memory->request_counters.written;
-    if (idle_patience.spin_ns && written->asleep & 1)
-        beacon_wake(written);
+    struct futex_counter *written = &channel.memory->request_counters.written;
+    if (idle_wait.spin_ns && written->asleep & 1)
+        counter_wake(written);
 }
 
 static void *serve_callbacks(void *unused)

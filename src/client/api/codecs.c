@@ -2,7 +2,7 @@
 #include "client/api/codecs.h"
 
 #include "client/rpc/prefetch.h"
-#include "wire/arguments.h"
+#include "protocol/arguments.h"
 
 void put_context_parameters(struct call *call, const CUctxCreateParams *parameters)
 {
@@ -12,7 +12,7 @@ void put_context_parameters(struct call *call, const CUctxCreateParams *paramete
     if (parameters->cigParams)
         call->refusal = REFUSE("cuCtxCreate with cigParams", "it needs a graphics API's queue");
     put_blob(&call->message, parameters->execAffinityParams,
-             times((uint64_t)parameters->numExecAffinityParams, sizeof(CUexecAffinityParam)));
+             mul_sat((uint64_t)parameters->numExecAffinityParams, sizeof(CUexecAffinityParam)));
 }
 
 void put_jit_values(struct call *call, void **values, unsigned count, const CUjit_option *options)
@@ -44,7 +44,7 @@ void got_jit_values(struct call *call, void **values, unsigned count, const CUji
             const char *text = take_string(&call->reply);
             size_t capacity = options[i] == CU_JIT_INFO_LOG_BUFFER ? info : errors;
             if (text && values[i])
-                memcpy(values[i], text, smaller(strlen(text) + 1, capacity));
+                memcpy(values[i], text, min_u64(strlen(text) + 1, capacity));
         } else if (jit_option_is_output(options[i])) {
             void *value = (void *)take_word(&call->reply);
             if (!call->reply.failed && value != values[i])

@@ -2,7 +2,7 @@
 #pragma once
 #include "client/rpc/launch_config.h"
 #include "client/state/functions.h"
-#include "wire/shapes.h"
+#include "protocol/shapes.h"
 
 void put_context_parameters(struct call *call, const CUctxCreateParams *parameters);
 

@@ -8,7 +8,7 @@
 #include "client/rpc/waits.h"
 #include "client/state/address_space.h"
 #include "client/state/streams.h"
-#include "wire/copy_pool.h"
+#include "os/copy_pool.h"
 
 #define BOUNCE_BYTES (64 * MIB)
 
@@ -79,7 +79,7 @@ static CUresult carry_in_messages(struct linear_copy copy, CUstream stream, bool
 {
     CUresult result = CUDA_SUCCESS;
     for (uint64_t left = copy.size; !result && left; left -= copy.size) {
-        copy.size = smaller(left, CARRIED_BYTES_LIMIT);
+        copy.size = min_u64(left, CARRIED_BYTES_LIMIT);
         result = uploads ? carry_upload(copy, stream) : carry_download(copy, stream);
         copy.to += copy.size;
         copy.from += copy.size;
@@ -192,14 +192,14 @@ static CUresult copy_between_hosts(struct linear_copy copy, CUstream stream, str
                                    struct end from)
 {
     CUdeviceptr buffer = copy.async && copy_needs_bounce(copy.to, copy.from, copy.size, stream)
-                             ? bounce_begin(smaller(copy.size, BOUNCE_BYTES), stream)
+                             ? bounce_begin(min_u64(copy.size, BOUNCE_BYTES), stream)
                              : 0;
     if (!buffer)
         return copy_on_host(&copy, stream);
     CUresult result = CUDA_SUCCESS;
     for (size_t at = 0; !result && at < copy.size; at += BOUNCE_BYTES) {
         struct linear_copy part = {COPY_ANY, true, .to = buffer, .from = copy.from + at,
-                                   .size = smaller(copy.size - at, BOUNCE_BYTES)};
+                                   .size = min_u64(copy.size - at, BOUNCE_BYTES)};
         result = copy_with_device(part, stream, (struct end){0}, from);
         part.to = copy.to + at;
         part.from = buffer;

@@ -2,7 +2,7 @@
 
 #include "client/rpc/batch.h"
 #include "client/rpc/reply_cache.h"
-#include "wire/shapes.h"
+#include "protocol/shapes.h"
 
 #define TEXT_BYTES 256
 #define UNWRITTEN 0xff

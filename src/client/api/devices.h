@@ -1,5 +1,5 @@
 #pragma once
-#include "wire/cuda_api.h"
+#include "protocol/cuda_api.h"
 
 // Counts the devices, and fetches ahead what programs ask about them.
 CUresult devices_survey(int *count);

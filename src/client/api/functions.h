@@ -1,5 +1,5 @@
 #pragma once
-#include "wire/cuda_api.h"
+#include "protocol/cuda_api.h"
 
 // Asks in the way that suits the handle, for the current context.
 CUresult function_attribute(CUfunction handle, CUfunction_attribute attribute, int *value);

@@ -4,7 +4,7 @@
 #include "client/api/codecs.h"
 #include "client/rpc/returned.h"
 #include "client/state/allocations.h"
-#include "wire/arguments.h"
+#include "protocol/arguments.h"
 
 #define NODE_SLOT 0
 
@@ -83,7 +83,7 @@ void put_memory_operation_node(struct call *call, const CUDA_BATCH_MEM_OP_NODE_P
 static void put_grants(struct call *call, const CUmemAccessDesc *grants, size_t count)
 {
     graphs_allocate = true;
-    put_blob(&call->message, count ? grants : NULL, times(count, sizeof *grants));
+    put_blob(&call->message, count ? grants : NULL, mul_sat(count, sizeof *grants));
 }
 
 void put_allocation_node(struct call *call, const CUDA_MEM_ALLOC_NODE_PARAMS *node)

@@ -8,7 +8,7 @@
 #include "client/api/box_copies.h"
 #include "client/rpc/reply_cache.h"
 #include "client/state/allocations.h"
-#include "wire/shapes.h"
+#include "protocol/shapes.h"
 
 #define USUAL_DRAWING_BYTES (64 * KIB)
 

@@ -6,7 +6,7 @@
 #include "client/hostmem/registered.h"
 #include "client/hostmem/remote.h"
 #include "client/rpc/waits.h"
-#include "wire/layout.h"
+#include "protocol/layout.h"
 
 CUresult client_cuMemHostAlloc(void **start, size_t size, unsigned flags)
 {

@@ -8,11 +8,11 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/maps.h"
 #include "client/hostmem/remote.h"
 #include "client/rpc/connection.h"
-#include "wire/image_size.h"
-#include "wire/shared_file.h"
+#include "os/maps.h"
+#include "os/shared_file.h"
+#include "protocol/image_size.h"
 
 // Below this, copying is quicker than finding the file that the image lies in.
 #define SHARE_BY_FILE_BYTES (2 * MIB)
@@ -72,11 +72,11 @@ static CUresult send_part(const void *bytes, size_t size, struct sent_image *sen
         log_error("cannot share a module of %zu bytes: %m; check `ulimit -n` and -f", size);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    file_token token = connection_send_file(search.file);
-    if (token)
-        remote_tell((struct memory_command){COMMAND_IMAGE, 0, token, {search.offset, size}});
+    file_id id = connection_send_file(search.file);
+    if (id)
+        remote_tell((struct memory_command){COMMAND_IMAGE, 0, id, {search.offset, size}});
     sent->parts[sent->facts.part_count++] =
-        (struct image_part){token, connection.remote ? 0 : search.offset, size};
+        (struct image_part){id, connection.remote ? 0 : search.offset, size};
     close(search.file);
     return CUDA_SUCCESS;
 }

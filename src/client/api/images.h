@@ -1,6 +1,6 @@
 // Gets a module's image to the worker as parts of files.
 #pragma once
-#include "wire/shapes.h"
+#include "protocol/shapes.h"
 
 struct sent_image {
     struct image_facts facts;

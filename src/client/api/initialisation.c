@@ -50,7 +50,7 @@ CUresult client_cuDriverGetVersion(int *version)
 static const struct error_text *server_text(CUresult code)
 {
     const struct status *status = connection_started() ? connection.status : connection_greet();
-    for (size_t i = 0; status && i < smaller(status->error_count, ERROR_TEXT_LIMIT); i++) {
+    for (size_t i = 0; status && i < min_u64(status->error_count, ERROR_TEXT_LIMIT); i++) {
         const struct error_text *text = &status->errors[i];
         if (text->code == (int)code && !text->name[sizeof text->name - 1] &&
             !text->description[sizeof text->description - 1])
@@ -131,6 +131,6 @@ CUresult client_cuLogsDumpToFile(CUlogIterator *iterator, const char *path, unsi
     FILE *file = result ? NULL : fopen(path, "we");
     if (!file)
         return result ? result : CUDA_ERROR_OPERATING_SYSTEM;
-    fwrite(text, 1, strnlen(text, smaller(size, sizeof text)), file);
+    fwrite(text, 1, strnlen(text, min_u64(size, sizeof text)), file);
     return fclose(file) == 0 ? CUDA_SUCCESS : CUDA_ERROR_OPERATING_SYSTEM;
 }

@@ -158,7 +158,7 @@ CUresult client_cuLibraryEnumerateKernels(CUkernel *kernels, unsigned room, CUli
     CUresult result = rpc_cuLibraryEnumerateKernels(kernels, room, library);
     if (!result)
         result = rpc_cuLibraryGetKernelCount(&count, library);
-    return note_kernels(result, kernels, kernels ? smaller(count, room) : 0, library);
+    return note_kernels(result, kernels, kernels ? min_u64(count, room) : 0, library);
 }
 
 // Gives the program access to the variable if it is managed, and hands over what was asked for.

@@ -1,5 +1,5 @@
 #pragma once
-#include "wire/cuda_api.h"
+#include "protocol/cuda_api.h"
 
 // Reads the state of a primary context again. `change` counts references that green contexts hold.
 void primary_context_refresh(CUdevice device, int change);

@@ -1,4 +1,4 @@
-// Fences (see wire/memory_commands.h) come from a block of pinned memory that each context has.
+// Fences (see protocol/memory_commands.h) come from a block of pinned memory that each context has.
 #pragma once
 #include "client/state/contexts.h"
 

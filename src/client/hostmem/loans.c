@@ -9,7 +9,7 @@
 #include "client/hostmem/remote.h"
 #include "client/state/address_space.h"
 #include "client/state/streams.h"
-#include "wire/layout.h"
+#include "protocol/layout.h"
 
 #define USUAL_COPY_COUNT 16
 

@@ -2,9 +2,9 @@
 
 #include <sys/mman.h>
 
-#include "base/thread.h"
 #include "client/hostmem/ranges.h"
 #include "coherence/publisher.h"
+#include "os/thread.h"
 
 #define SHORTEST_POLL_NS (20 * NS_PER_US)
 #define LONGEST_POLL_NS (20 * NS_PER_MS)
@@ -41,7 +41,7 @@ static bool search(struct span rest, bool with_loans, bool in_small_ranges)
             msync((void *)at->pages.start, at->pages.size, MS_ASYNC) != 0)
             continue;
         for (struct span piece; part.size; part = span_after(part, piece)) {
-            piece = (struct span){part.start, smaller(part.size, PUBLISHED_PIECE_BYTES)};
+            piece = (struct span){part.start, min_u64(part.size, PUBLISHED_PIECE_BYTES)};
             any |= publisher_search(&publisher, from, piece, in_small_ranges, false) != 0;
         }
     }
@@ -94,7 +94,7 @@ static void *poll_for_changes(void *unused)
         if (!is_small)
             publisher_end_poll(&publisher, false);
         pause =
-            any || slept ? SHORTEST_POLL_NS : (int64_t)smaller(pause + pause / 8, LONGEST_POLL_NS);
+            any || slept ? SHORTEST_POLL_NS : (int64_t)min_u64(pause + pause / 8, LONGEST_POLL_NS);
     }
     return NULL;
 }

@@ -10,10 +10,10 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/maps.h"
 #include "client/hostmem/write_barrier.h"
-#include "wire/copy_pool.h"
-#include "wire/shared_file.h"
+#include "os/copy_pool.h"
+#include "os/maps.h"
+#include "os/shared_file.h"
 
 #define PIECE_BYTES (64 * MIB) // which is all that exists twice
 #define FRAMES_BYTES (32 * KIB)
@@ -87,7 +87,7 @@ __attribute__((no_sanitize("address"))) static bool move_piece(const struct move
 {
     uintptr_t frame = (uintptr_t)__builtin_frame_address(0);
     bool is_own_stack = spans_overlap(piece.pages, span_between(frame - FRAMES_BYTES, frame));
-    volatile char *room = alloca(1 + (is_own_stack ? less(frame, piece.pages.start) : 0));
+    volatile char *room = alloca(1 + (is_own_stack ? sub_sat(frame, piece.pages.start) : 0));
     *room = 0;
     if (!(piece.protection & PROT_READ))
         mprotect((void *)piece.pages.start, piece.pages.size, piece.protection | PROT_READ);
@@ -106,13 +106,14 @@ static size_t next_piece_size(struct span part, uint64_t at)
 {
     uint64_t last = span_end(part) - PAGE_BYTES;
     return at == part.start || at == last ? PAGE_BYTES
-                                          : smaller(round_up(at + 1, PIECE_BYTES), last) - at;
+                                          : min_u64(round_up(at + 1, PIECE_BYTES), last) - at;
 }
 
 static void populate_huge_pages(const uint8_t *view, size_t size)
 {
     uint64_t start = round_up((uintptr_t)view, HUGE_PAGE_BYTES);
-    pool_populate((void *)start, less(round_down((uintptr_t)view + size, HUGE_PAGE_BYTES), start));
+    pool_populate((void *)start,
+                  sub_sat(round_down((uintptr_t)view + size, HUGE_PAGE_BYTES), start));
 }
 
 // `at` is the part's place among the move's pages, which it may lie beyond.

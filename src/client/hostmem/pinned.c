@@ -5,13 +5,13 @@
 #include <unistd.h>
 
 #include "base/handle_map.h"
-#include "base/maps.h"
 #include "client/hostmem/pinned_limits.h"
 #include "client/hostmem/ranges.h"
 #include "client/hostmem/remote.h"
-#include "wire/copy_pool.h"
-#include "wire/layout.h"
-#include "wire/shared_file.h"
+#include "os/copy_pool.h"
+#include "os/maps.h"
+#include "os/shared_file.h"
+#include "protocol/layout.h"
 
 #define SMALLEST_BLOCK 512
 #define LARGEST_BLOCK (256 * KIB)
@@ -169,7 +169,7 @@ static CUresult place(struct allocation *allocation)
     while (block_size < size)
         block_size *= 2;
     while (!result && !take_block(block_size, allocation))
-        result = make_chunk(larger(SMALLEST_SLAB, BLOCKS_IN_LARGEST_SLAB * block_size), block_size,
+        result = make_chunk(max_u64(SMALLEST_SLAB, BLOCKS_IN_LARGEST_SLAB * block_size), block_size,
                             allocation);
     if (!result) // as the driver's is in practice
         memset((void *)allocation->span.start, 0, size);

@@ -6,8 +6,8 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include "base/cgroup.h"
 #include "base/log.h"
+#include "os/cgroup.h"
 
 // Reading the limits takes as long as pinning a few hundred KiB.
 #define UNCHECKED_BYTES (16 * MIB)

@@ -9,8 +9,8 @@
 #include "client/hostmem/pinned_limits.h"
 #include "client/hostmem/remote.h"
 #include "client/rpc/waits.h"
-#include "wire/layout.h"
-#include "wire/shared_file.h"
+#include "os/shared_file.h"
+#include "protocol/layout.h"
 
 #define ROOM_TO_GROW TIB // for mremap; a file's holes cost nothing
 
@@ -56,7 +56,7 @@ static int make_backing(struct host_range *range)
     struct stat facts = {0};
     getrlimit(RLIMIT_FSIZE, &limit);
     int file = shared_file_create("culvert-registered",
-                                  larger(offset + size, smaller(ROOM_TO_GROW, limit.rlim_cur)));
+                                  max_u64(offset + size, min_u64(ROOM_TO_GROW, limit.rlim_cur)));
     uint8_t *view = file < 0 ? NULL : shared_file_map_aligned(file, 0, offset + size);
     if (view && offset)
         munmap(view, offset);
@@ -71,13 +71,13 @@ static int make_backing(struct host_range *range)
 static CUresult map_in_worker(struct host_range *range, int file, uint64_t offset,
                               enum placement placement)
 {
-    file_token token = connection_send_file(file);
-    if (!token)
+    file_id id = connection_send_file(file);
+    if (!id)
         return connection_lose();
-    remote_tell((struct memory_command){COMMAND_MAP, offset / PAGE_BYTES, token, range->pages});
-    // The far gateway passes on a file of its own, or none when it has no memory for one.
-    CUresult result = rpc_cvMapHost(token, connection.remote ? 0 : offset, range->pages, placement,
-                                    &range->alias);
+    remote_tell((struct memory_command){COMMAND_MAP, offset / PAGE_BYTES, id, range->pages});
+    // The server's gateway passes on a file of its own, or none when it has no memory for one.
+    CUresult result =
+        rpc_cvMapHost(id, connection.remote ? 0 : offset, range->pages, placement, &range->alias);
     range->is_at_home = placement != PLACE_AT_ALIAS;
     if (result)
         remote_tell((struct memory_command){COMMAND_UNMAP, .span = range->pages});

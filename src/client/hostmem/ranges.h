@@ -8,7 +8,7 @@
 #include "base/range_index.h"
 #include "client/hostmem/page_moves.h"
 #include "client/state/contexts.h"
-#include "wire/private_calls.h"
+#include "protocol/private_calls.h"
 
 enum use {
     USE_OWNER,  // pinned or registered memory, or a variable

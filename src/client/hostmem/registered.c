@@ -4,13 +4,13 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/maps.h"
 #include "client/hostmem/forks.h"
 #include "client/hostmem/loans.h"
 #include "client/hostmem/mirror.h"
 #include "client/hostmem/pinned_limits.h"
 #include "client/hostmem/ranges.h"
 #include "client/hostmem/remote.h"
+#include "os/maps.h"
 
 struct survey {
     struct span pages;

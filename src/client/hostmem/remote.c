@@ -16,7 +16,7 @@ void remote_tell(struct memory_command command)
     pthread_mutex_lock(&lock);
     if (!commands.bytes)
         commands = (struct ring){&page->command_counters, page->commands, sizeof page->commands,
-                                 .patience = &reply_patience};
+                                 .wait = &reply_wait};
     ring_write(&commands, &command, sizeof command);
     pthread_mutex_unlock(&lock);
 }

@@ -1,5 +1,5 @@
-// The client's part in using a worker behind gateways; see wire/memory_commands.h. Where the worker
-// is on this machine, these tell nobody anything. Call them without the state lock.
+// The client's part in using a worker behind gateways; see protocol/memory_commands.h. Where the
+// worker is on this machine, these tell nobody anything. Call them without the state lock.
 #pragma once
 #include "client/rpc/call.h"
 #include "client/state/allocations.h"

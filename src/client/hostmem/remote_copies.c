@@ -114,7 +114,7 @@ CUresult copy_remote(struct linear_copy copy, CUstream stream, enum host_source 
         mirrors_push();
     struct linear_copy stretch = copy;
     stretch.async = true;
-    size_t step = larger(round_up(copy.size / MOST_STRETCHES, MIB), STRETCH_BYTES);
+    size_t step = max_u64(round_up(copy.size / MOST_STRETCHES, MIB), STRETCH_BYTES);
     // Each late stretch would cost a round trip, and a refused copy must move nothing.
     bool may_cut =
         upload != COMMAND_LATE_UPLOAD && copy.size > step && can_defer_copy(&stretch, NULL, NULL);

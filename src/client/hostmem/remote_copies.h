@@ -2,7 +2,7 @@
 #pragma once
 #include <stdbool.h>
 
-#include "wire/private_calls.h"
+#include "protocol/private_calls.h"
 
 enum host_source {
     NO_HOST_SOURCE,

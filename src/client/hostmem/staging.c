@@ -10,7 +10,7 @@
 #include "client/rpc/stats.h"
 #include "client/rpc/waits.h"
 #include "client/state/streams.h"
-#include "wire/copy_pool.h"
+#include "os/copy_pool.h"
 
 #define SLOTS 4
 #define SLOT_BYTES (connection.remote ? 16 * MIB : 4 * MIB) // more, to cover a round trip
@@ -120,7 +120,7 @@ static CUresult give_back(struct staging *staging, size_t bytes, CUresult result
 
 static size_t piece_size(size_t total)
 {
-    return smaller(larger(round_up(total / SLOTS, SMALLEST_PIECE), SMALLEST_PIECE), SLOT_BYTES);
+    return min_u64(max_u64(round_up(total / SLOTS, SMALLEST_PIECE), SMALLEST_PIECE), SLOT_BYTES);
 }
 
 static char *memory_of(const struct staging *staging, size_t turn)
@@ -169,7 +169,7 @@ CUresult stage_upload(struct linear_copy copy, CUstream stream)
         struct linear_copy piece = copy;
         piece.to += at;
         piece.from = (uintptr_t)slot;
-        piece.size = smaller(step, copy.size - at);
+        piece.size = min_u64(step, copy.size - at);
         if (!(result = await_slot_midway(staging, staging->turn, copy.size - at - piece.size))) {
             pool_copy_uncached(slot, (char *)copy.from + at, piece.size);
             result = queue_piece(staging, piece, stream, true);
@@ -191,16 +191,16 @@ CUresult stage_download(struct linear_copy copy, CUstream stream)
     result = await_slot(staging, staging->turn - 1);
     size_t queued = 0;
     for (size_t at = 0, turn = staging->turn; !result && at < copy.size; at += step, turn++) {
-        for (; !result && queued < smaller(copy.size, at + SLOTS * step); queued += step) {
+        for (; !result && queued < min_u64(copy.size, at + SLOTS * step); queued += step) {
             struct linear_copy piece = copy;
             piece.to = (uintptr_t)memory_of(staging, staging->turn);
             piece.from += queued;
-            piece.size = smaller(step, copy.size - queued);
+            piece.size = min_u64(step, copy.size - queued);
             result = queue_piece(staging, piece, stream, false);
         }
-        if (!result && !(result = await_slot_midway(staging, turn, less(copy.size, at + step))))
+        if (!result && !(result = await_slot_midway(staging, turn, sub_sat(copy.size, at + step))))
             pool_copy((char *)copy.to + at, memory_of(staging, turn),
-                      smaller(step, copy.size - at));
+                      min_u64(step, copy.size - at));
     }
     pool_rest();
     return give_back(staging, copy.size, result);

@@ -2,7 +2,7 @@
 // piece overlaps the GPU's copy of another.
 #pragma once
 #include "client/state/contexts.h"
-#include "wire/private_calls.h"
+#include "protocol/private_calls.h"
 
 // The device range must be valid and the stream must belong to the current context. With no buffer
 // to be had, these copy nothing and return CUDA_ERROR_OUT_OF_MEMORY.

@@ -8,7 +8,7 @@
 #include "client/hostmem/remote.h"
 #include "client/rpc/waits.h"
 #include "client/state/address_space.h"
-#include "wire/shared_file.h"
+#include "os/shared_file.h"
 
 // These addresses are held for the worker, so they can be mapped over. The pages stay for good,
 // since the driver puts its next variables there too.

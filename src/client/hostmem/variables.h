@@ -2,7 +2,7 @@
 // worker has at an alias and keeps equal to the variable.
 #pragma once
 #include "base/numbers.h"
-#include "wire/cuda_api.h"
+#include "protocol/cuda_api.h"
 
 // `owner` is its module or library.
 CUresult variable_share(struct span variable, uint64_t owner);

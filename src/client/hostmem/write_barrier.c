@@ -101,8 +101,8 @@ static void install_handler(void)
             return;
         slot = action.sa_sigaction == replaced[i].sa_sigaction ? i : slot;
     }
-    slot = smaller(slot, COUNT_OF(handlers) - 1);
-    used = larger(used, slot + 1);
+    slot = min_u64(slot, COUNT_OF(handlers) - 1);
+    used = max_u64(used, slot + 1);
     replaced[slot] = action;
     action.sa_sigaction = handlers[slot];
     action.sa_flags = (int)((action.sa_flags & ~SA_RESETHAND) | SA_SIGINFO | SA_ONSTACK);

@@ -2,7 +2,7 @@
 // it is left to a single call, so that errors and log messages come where the program expects them.
 #pragma once
 #include "client/rpc/call.h"
-#include "wire/batch.h"
+#include "protocol/batch.h"
 
 struct batch {
     size_t count;

@@ -32,7 +32,7 @@ static bool print_next_piece(void)
         take_output(&call.reply, &descriptor, sizeof descriptor);
         take_output(&call.reply, &size, sizeof size);
         take_output(&call.reply, text, sizeof text);
-        fwrite(text, 1, smaller(size, sizeof text), descriptor == STDOUT_FILENO ? stdout : stderr);
+        fwrite(text, 1, min_u64(size, sizeof text), descriptor == STDOUT_FILENO ? stdout : stderr);
     }
     call_end(&call, CUDA_SUCCESS);
     return size;
@@ -172,6 +172,7 @@ CUresult call_admit(struct call *call)
 
 CUresult call_send(struct call *call)
 {
+    assert(!this_thread.holds_state_lock);
     CUresult result = call_admit(call);
     if (!result)
         result = send_in_step(call);

@@ -4,7 +4,7 @@
 #include "client/rpc/connection.h"
 #include "client/state/state.h"
 #include "client_calls.h"
-#include "wire/channel.h"
+#include "protocol/channel.h"
 
 struct call {
     struct thread *thread; // the caller; in a shared library each use of `this_thread` is a call

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "client/rpc/connection.h"
-#include "wire/shared_file.h"
+#include "os/shared_file.h"
 
 // The driver itself polls through a wait. Past this, a wake-up adds well under 1% to it.
 #define REPLY_SPIN_NS (20 * NS_PER_MS)
@@ -17,8 +17,8 @@
 
 struct channel_progress channel_progress[CHANNEL_LIMIT];
 unsigned channel_count;
-struct patience reply_patience = {.peer_gone = connection_worker_is_gone};
-struct patience idle_patience;
+struct wait_policy reply_wait = {.peer_gone = connection_worker_is_gone};
+struct wait_policy idle_wait;
 
 static struct channel *idle_channels;
 static uint64_t tenancies;
@@ -26,27 +26,27 @@ static uint64_t tenancies;
 void channels_start(void)
 {
     if (spinning_pays()) {
-        reply_patience.spin_ns = REPLY_SPIN_NS;
-        idle_patience.spin_ns = IDLE_SPIN_NS;
+        reply_wait.spin_ns = REPLY_SPIN_NS;
+        idle_wait.spin_ns = IDLE_SPIN_NS;
     }
 }
 
 void channel_doze_through_backlog(struct channel *channel)
 {
     const uint64_t queued = channel_progress[channel->number].deferred;
-    const struct beacon *taken = &channel->end.memory->taken;
+    const struct futex_counter *taken = &channel->end.memory->taken;
     bool may_be_long =
-        queued - channel->caught_up >= LONG_BACKLOG && reply_patience.spin_ns && !connection.remote;
+        queued - channel->caught_up >= LONG_BACKLOG && reply_wait.spin_ns && !connection.remote;
     channel->caught_up = queued;
-    uint64_t done = may_be_long ? beacon_read(taken) : queued;
+    uint64_t done = may_be_long ? counter_read(taken) : queued;
     for (int64_t nap = SHORTEST_NAP_NS;
          done + LONG_BACKLOG <= queued && nap >= SHORTEST_NAP_NS && !connection_check();) {
         int64_t began = clock_ns();
         nanosleep(&(struct timespec){.tv_nsec = nap}, NULL);
         uint64_t before = done;
-        done = beacon_read(taken);
+        done = counter_read(taken);
         int64_t each = (clock_ns() - began) / (int64_t)(done - before + 1);
-        nap = (int64_t)smaller(times(each, queued - done) / 2, LONGEST_NAP_NS);
+        nap = (int64_t)min_u64(mul_sat(each, queued - done) / 2, LONGEST_NAP_NS);
     }
 }
 
@@ -54,8 +54,7 @@ bool channel_connect(struct channel_end *end, enum channel_role role, unsigned n
 {
     bool asks = role == CHANNEL_ASKS;
     int file = shared_file_create("culvert-channel", sizeof(struct channel_memory));
-    bool opened =
-        file >= 0 && channel_open(end, file, role, asks ? &reply_patience : &idle_patience);
+    bool opened = file >= 0 && channel_open(end, file, role, asks ? &reply_wait : &idle_wait);
     if (!opened)
         log_once(LOG_ERROR, "cannot make shared memory for a thread: %m; check `ulimit -n` and -f");
     // If the worker is gone, the first call on the channel finds out.

@@ -1,7 +1,7 @@
 // Each thread's channel. A channel outlives its thread and goes to the next one.
 #pragma once
 #include "client/state/state.h"
-#include "wire/channel.h"
+#include "protocol/channel.h"
 
 struct channel {
     struct channel_end end;
@@ -24,8 +24,8 @@ extern struct channel_progress channel_progress[CHANNEL_LIMIT];
 extern unsigned channel_count;
 
 // How a thread waits for the worker's reply, and how one waits for work.
-extern struct patience reply_patience;
-extern struct patience idle_patience;
+extern struct wait_policy reply_wait;
+extern struct wait_policy idle_wait;
 
 void channels_start(void);
 

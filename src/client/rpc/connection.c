@@ -8,12 +8,12 @@
 #include "base/settings.h"
 #include "client/state/address_space.h"
 #include "client/state/state.h"
+#include "os/shared_file.h"
+#include "os/socket.h"
+#include "protocol/greeting.h"
 #include "tables/symbols.h"
-#include "wire/greeting.h"
-#include "wire/shared_file.h"
-#include "wire/socket.h"
 
-#define EXIT_PATIENCE_NS (200 * NS_PER_MS)
+#define EXIT_TIMEOUT_NS (200 * NS_PER_MS)
 #define EXIT_POLL_US 100
 
 struct connection connection = {.refusal = CUDA_ERROR_NOT_INITIALIZED};
@@ -138,7 +138,7 @@ CUresult connection_start(CUresult (*initialise)(void))
 
 bool connection_worker_is_gone(void)
 {
-    if (connection.status->has_output & OUTPUT_WAITS_FOR_ROOM)
+    if (connection.status->waits_for_room)
         log_once(LOG_WARN, "this program was suspended, and waits until the GPU has room for it");
     return (connection.status->heartbeat & FUTEX_OWNER_DIED) || socket_peer_is_gone(server);
 }
@@ -176,11 +176,11 @@ bool connection_send(enum control_kind kind, uint64_t number, int file)
     return socket_send(server, &control, sizeof control, file);
 }
 
-file_token connection_send_file(int file)
+file_id connection_send_file(int file)
 {
-    static _Atomic file_token last;
-    file_token token = ++last;
-    return file >= 0 && connection_send(CONTROL_FILE, token, file) ? token : 0;
+    static _Atomic file_id last;
+    file_id id = ++last;
+    return file >= 0 && connection_send(CONTROL_FILE, id, file) ? id : 0;
 }
 
 int connection_receive_file(void)
@@ -196,7 +196,7 @@ __attribute__((destructor)) static void announce_exit(void)
 {
     if (!connection.remote || connection.refusal || !connection_send(CONTROL_EXITING, 0, -1))
         return;
-    int64_t deadline = clock_ns() + EXIT_PATIENCE_NS;
+    int64_t deadline = clock_ns() + EXIT_TIMEOUT_NS;
     while (!connection.remote->exit_is_announced && clock_ns() < deadline)
         usleep(EXIT_POLL_US);
 }

@@ -3,8 +3,8 @@
 #include <linux/futex.h>
 #include <stdbool.h>
 
-#include "wire/memory_commands.h"
-#include "wire/private_calls.h"
+#include "protocol/memory_commands.h"
+#include "protocol/private_calls.h"
 
 struct connection {
     // Until cuInit succeeds, and in a child forked after that, CUDA_ERROR_NOT_INITIALIZED.
@@ -56,8 +56,8 @@ CUresult connection_lose(void);
 
 bool connection_send(enum control_kind kind, uint64_t number, int file);
 
-// Sends a copy of the descriptor ahead of the call that names the token. Zero on failure.
-file_token connection_send_file(int file);
+// Sends a copy of the descriptor ahead of the call that names the id. Zero on failure.
+file_id connection_send_file(int file);
 
 // Receives what the call just made has exported. The caller keeps other exports out meanwhile.
 int connection_receive_file(void);

@@ -8,7 +8,7 @@ static CUresult create_from_pool(CUevent *handle, unsigned flags, struct event_p
 {
     CUevent batch[EVENT_BATCH_LIMIT];
     state_lock();
-    unsigned count = pool->count ? 0 : smaller(2 * pool->last_batch + 1, EVENT_BATCH_LIMIT);
+    unsigned count = pool->count ? 0 : min_u64(2 * pool->last_batch + 1, EVENT_BATCH_LIMIT);
     if (count)
         pool->last_batch = count;
     else

@@ -1,6 +1,6 @@
 // Making and destroying events, mostly without a round trip.
 #pragma once
-#include "wire/cuda_api.h"
+#include "protocol/cuda_api.h"
 
 CUresult event_create(CUevent *handle, unsigned flags);
 CUresult event_destroy(CUevent handle);

@@ -39,7 +39,7 @@ void put_launch_config(struct call *call, const CUlaunchConfig *config)
     for (unsigned i = 0; attributes && i < config->numAttrs && !call->message.failed; i++) {
         CUlaunchAttribute attribute = {.id = attributes[i].id};
         memcpy(&attribute.value, &attributes[i].value,
-               smaller(plain_value_size(attribute.id), sizeof attribute.value));
+               min_u64(plain_value_size(attribute.id), sizeof attribute.value));
         put_value(&call->message, &attribute, sizeof attribute);
     }
 }

@@ -208,6 +208,6 @@ void order_call_returned(const struct call *call)
 bool sequence_is_taken(uint64_t sequence)
 {
     return !sequence ||
-           beacon_read(&channel_progress[sequence_channel(sequence)].channel->end.memory->taken) >=
+           counter_read(&channel_progress[sequence_channel(sequence)].channel->end.memory->taken) >=
                sequence_number(sequence);
 }

@@ -3,7 +3,7 @@
 #include "client/rpc/prefetch.h"
 #include "client/rpc/reply_cache.h"
 #include "client/state/streams.h"
-#include "wire/shapes.h"
+#include "protocol/shapes.h"
 
 enum recall {
     RECALL_FOUND,   // the call's `reply` is ready

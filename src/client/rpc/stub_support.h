@@ -3,4 +3,4 @@
 #include "client/rpc/returned.h"
 #include "client/state/allocations.h"
 #include "client/state/streams.h"
-#include "wire/shapes.h"
+#include "protocol/shapes.h"

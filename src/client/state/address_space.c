@@ -1,8 +1,8 @@
 #include "client/state/address_space.h"
 
 #include "base/log.h"
-#include "base/maps.h"
-#include "wire/layout.h"
+#include "os/maps.h"
+#include "protocol/layout.h"
 
 // Anything larger in the low band is a sanitizer's shadow, where the program keeps no data.
 #define OWN_SPAN_SIZE_LIMIT (512 * GIB)
@@ -30,13 +30,13 @@ static bool hold_gap_before(const struct mapping *mapping, void *argument)
 {
     struct survey *survey = argument;
     uint64_t band_end = LOW_BAND.start + LOW_BAND.size;
-    uint64_t start = smaller(larger(mapping->start, survey->free_from), band_end);
-    uint64_t end = smaller(mapping->end, band_end);
+    uint64_t start = min_u64(max_u64(mapping->start, survey->free_from), band_end);
+    uint64_t end = min_u64(mapping->end, band_end);
     if (start > survey->free_from)
         hold_addresses((struct span){survey->free_from, start - survey->free_from});
     if (start < end && mapping->end - mapping->start <= OWN_SPAN_SIZE_LIMIT)
         note_own(survey->hello, start, end);
-    survey->free_from = larger(start, end);
+    survey->free_from = max_u64(start, end);
     return survey->free_from < band_end;
 }
 

@@ -1,6 +1,6 @@
 // Keeps the worker's addresses unused in this process.
 #pragma once
-#include "wire/greeting.h"
+#include "protocol/greeting.h"
 
 // Holds a window and the free parts of the low band, once, and describes them in the hello.
 void address_space_hold(struct hello *hello);

@@ -12,6 +12,7 @@ atomic_bool shares_with_other_processes;
 
 struct allocation *allocation_find(uint64_t address)
 {
+    assert(this_thread.holds_state_lock);
     return (struct allocation *)range_index_find(&allocations, address);
 }
 
@@ -32,6 +33,7 @@ void allocation_set_synchronous(struct allocation *allocation, bool synchronous)
 
 struct allocation *allocation_first(uint64_t start, uint64_t end)
 {
+    assert(this_thread.holds_state_lock);
     return (struct allocation *)range_index_first(&allocations, start, end);
 }
 
@@ -159,7 +161,7 @@ enum memory_kind usable_kind(uint64_t start, uint64_t size)
 bool can_fill(uint64_t start, size_t element_size, size_t count)
 {
     state_lock();
-    enum memory_kind kind = usable_kind(start, times(count, element_size));
+    enum memory_kind kind = usable_kind(start, mul_sat(count, element_size));
     state_unlock();
     return start % element_size == 0 && kind && !kind_is_host(kind);
 }

@@ -3,7 +3,7 @@
 #pragma once
 #include "base/spans.h"
 #include "client/state/contexts.h"
-#include "wire/private_calls.h"
+#include "protocol/private_calls.h"
 
 // Up to here pageable bytes ride in the message, and the driver takes an upload without waiting.
 #define SMALL_COPY_BYTES (64 * KIB)

@@ -10,6 +10,7 @@ static struct context *newest;
 
 struct context *context_find(CUcontext handle)
 {
+    assert(this_thread.holds_state_lock);
     return handle_map_get(&contexts, (uintptr_t)handle);
 }
 

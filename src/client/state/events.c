@@ -19,6 +19,7 @@ void event_add(CUevent handle, struct context *context, unsigned flags)
 
 struct event *event_find(CUevent handle)
 {
+    assert(this_thread.holds_state_lock);
     return handle ? handle_map_get(&events, (uintptr_t)handle) : NULL;
 }
 

@@ -103,6 +103,7 @@ void functions_drop_of(const void *owner)
 
 const struct function *function_find(CUfunction handle)
 {
+    assert(this_thread.holds_state_lock);
     return handle_map_get(&functions, (uintptr_t)handle);
 }
 

@@ -2,7 +2,7 @@
 // Everything here needs the state lock.
 #pragma once
 #include "client/state/state.h"
-#include "wire/private_calls.h"
+#include "protocol/private_calls.h"
 
 #define USUAL_PARAMETER_LIMIT 64
 

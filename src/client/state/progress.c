@@ -66,7 +66,7 @@ void progress_add_wait(struct stream *stream, struct position awaited)
 static void finish(struct stream *stream, uint64_t tick)
 {
     struct stream_progress *own = &stream->progress;
-    own->finished = larger(own->finished, tick);
+    own->finished = max_u64(own->finished, tick);
     if (own->last_work <= own->finished)
         unlist(stream);
 }
@@ -107,7 +107,7 @@ void progress_note_position(struct position position)
 void progress_note_news(struct context *context, moment asked, enum news news)
 {
     if (news == NEWS_OF_WAIT)
-        context->progress.waited = larger(context->progress.waited, asked.tick);
+        context->progress.waited = max_u64(context->progress.waited, asked.tick);
     else
         context->progress.queried = ++now;
 }
@@ -120,7 +120,7 @@ void progress_note_stream(struct stream *stream, moment asked, enum news news)
 
 void progress_note_context(struct context *context, moment asked, enum news news)
 {
-    context->progress.finished = larger(context->progress.finished, asked.tick);
+    context->progress.finished = max_u64(context->progress.finished, asked.tick);
     finish_streams(context, asked.tick, false);
     progress_note_news(context, asked, news);
 }
@@ -152,7 +152,7 @@ void progress_end_stream(struct stream *stream)
 {
     struct stream *ended = &stream->context->progress.ended;
     if (stream->progress.busy_link) {
-        ended->progress.last_work = larger(ended->progress.last_work, stream->progress.last_work);
+        ended->progress.last_work = max_u64(ended->progress.last_work, stream->progress.last_work);
         list_as_busy(ended);
     }
     unlist(stream);
@@ -166,7 +166,7 @@ void progress_end_context(struct context *context)
 
 static uint64_t finished_on(const struct stream *stream)
 {
-    return larger(stream->progress.finished, stream->context->progress.finished);
+    return max_u64(stream->progress.finished, stream->context->progress.finished);
 }
 
 struct position stream_position(struct stream *stream)
@@ -248,7 +248,7 @@ bool context_has_news_since_wait(const struct context *context)
 
 bool context_has_work_since_wait(const struct context *context)
 {
-    return larger(context->progress.last_work, last_anywhere) > context->progress.waited ||
+    return max_u64(context->progress.last_work, last_anywhere) > context->progress.waited ||
            context_has_news_since_wait(context);
 }
 

@@ -5,13 +5,14 @@
 // over a round trip or a callback, and no other lock is taken under it. A record is dropped before
 // the call that destroys its object is sent, since the driver reuses addresses.
 #pragma once
+#include <assert.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
 #include "base/numbers.h"
-#include "wire/call_traits.h"
-#include "wire/cuda_api.h"
+#include "protocol/call_traits.h"
+#include "protocol/cuda_api.h"
 
 // A word of host memory that a stream sets to `value` when it gets to some place.
 struct fence {
@@ -35,6 +36,7 @@ struct thread {
     uint8_t capture_mode;
     bool per_thread_stream; // inside a _ptsz or _ptds entry point
     bool in_callback;
+    bool holds_state_lock; // only for assertions
 };
 
 // What remembered replies depend on.
@@ -47,19 +49,31 @@ extern _Thread_local struct thread this_thread;
 extern pthread_mutex_t state_mutex;
 extern struct clocks clocks;
 
+static inline void state_note_lock(bool is_held)
+{
+    assert(this_thread.holds_state_lock != is_held);
+#ifndef NDEBUG
+    this_thread.holds_state_lock = is_held;
+#endif
+    (void)is_held;
+}
+
 static inline void state_lock(void)
 {
+    state_note_lock(true);
     pthread_mutex_lock(&state_mutex);
 }
 
 static inline void state_unlock(void)
 {
+    state_note_lock(false);
     pthread_mutex_unlock(&state_mutex);
 }
 
-// Makes the replies remembered in the scope stale. The lock must be held.
+// Makes the replies remembered in the scope stale.
 static inline void scope_change(enum scope scope)
 {
+    assert(this_thread.holds_state_lock);
     clocks.scopes[scope]++;
     clocks.changes++;
 }

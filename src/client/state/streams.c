@@ -35,6 +35,7 @@ void stream_drop_own(void)
 
 struct stream *stream_find(CUstream handle)
 {
+    assert(this_thread.holds_state_lock);
     struct thread *thread = &this_thread;
     if ((uintptr_t)handle > (uintptr_t)CU_STREAM_PER_THREAD)
         return handle_map_get(&streams, (uintptr_t)handle);

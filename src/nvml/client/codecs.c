@@ -68,7 +68,7 @@ void got_whole_list(struct call *call, void *list, const unsigned *count, size_t
     const void *reply = take_sized_blob(&call->reply, &size);
     if (!reply || !list || !count)
         return;
-    call->reply.failed |= size != smaller(*count, WHOLE_LIST_LIMIT) * unit;
+    call->reply.failed |= size != min_u64(*count, WHOLE_LIST_LIMIT) * unit;
     if (!call->reply.failed)
         memcpy(list, reply, size);
 }

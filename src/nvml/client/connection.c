@@ -8,9 +8,9 @@
 #include "base/log.h"
 #include "nvml/client_calls.h"
 #include "nvml/mailbox.h"
-#include "wire/greeting.h"
-#include "wire/shared_file.h"
-#include "wire/socket.h"
+#include "os/shared_file.h"
+#include "os/socket.h"
+#include "protocol/greeting.h"
 
 #define SPIN_NS (2 * NS_PER_MS) // longer than most queries take
 
@@ -19,7 +19,7 @@ static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static int worker_socket = -1;
 static struct mailbox *mailbox; // null when there is no worker
 static uint64_t calls_made;
-static struct patience patience;
+static struct wait_policy wait;
 static bool worker_is_initialised;
 static bool failure_was_logged;
 static unsigned initial_flags;
@@ -96,8 +96,8 @@ static bool connect_to_worker(void)
     }
     failure_was_logged = false;
     calls_made = 0;
-    patience =
-        (struct patience){.spin_ns = spinning_pays() ? SPIN_NS : 0, .peer_gone = worker_is_gone};
+    wait =
+        (struct wait_policy){.spin_ns = spinning_pays() ? SPIN_NS : 0, .peer_gone = worker_is_gone};
     return true;
 }
 
@@ -118,8 +118,8 @@ static nvmlReturn_t prepare_worker(bool anytime)
 static nvmlReturn_t ask_worker(struct call *call, uint32_t number)
 {
     mailbox_write(mailbox, number, &call->message);
-    beacon_raise(&mailbox->asked, ++calls_made);
-    if (!beacon_await(&mailbox->answered, calls_made, &patience, NULL)) {
+    counter_raise(&mailbox->asked, ++calls_made);
+    if (!counter_await(&mailbox->answered, calls_made, &wait, NULL)) {
         log_error("NVML: the worker has ended; see the server's log. The next call reconnects");
         disconnect();
         return NVML_ERROR_GPU_IS_LOST;

@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 
 #include "nvml/private_calls.h"
-#include "wire/message.h"
+#include "protocol/message.h"
 
 struct call {
     struct message message; // the arguments, then the reply

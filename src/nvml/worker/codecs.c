@@ -21,14 +21,14 @@ void *take_new_handle(struct request *request, enum handle_kind kind)
 void give_new_handle(struct request *request, int outcome, const void *output,
                      enum handle_kind kind)
 {
-    void *token = NULL;
+    void *id = NULL;
     if (!outcome && output) {
         void *handle;
         memcpy(&handle, output, sizeof handle);
-        token = token_of(handle, kind);
-        request->reply.failed |= handle && !token;
+        id = id_of(handle, kind);
+        request->reply.failed |= handle && !id;
     }
-    put_blob(&request->reply, token ? &token : NULL, sizeof token);
+    put_blob(&request->reply, id ? &id : NULL, sizeof id);
 }
 
 char *take_text(struct request *request, size_t length)
@@ -41,7 +41,7 @@ void give_text(struct request *request, int outcome, const char *text, size_t le
     if (outcome || !text)
         put_blob(&request->reply, NULL, 0);
     else
-        put_blob(&request->reply, text, smaller(strnlen(text, length) + 1, length));
+        put_blob(&request->reply, text, min_u64(strnlen(text, length) + 1, length));
 }
 
 // NVML goes by the version word, so there is room for what that claims, whatever was sent.
@@ -55,7 +55,7 @@ void *take_versioned(struct request *request)
         return NULL;
     memcpy(&word, sent, sizeof word);
     struct versioned *copy =
-        request_scratch(request, sizeof *copy + larger(VERSIONED_SIZE(word), VERSIONED_LIMIT));
+        request_scratch(request, sizeof *copy + max_u64(VERSIONED_SIZE(word), VERSIONED_LIMIT));
     if (!copy)
         return NULL;
     copy->size = size;
@@ -82,5 +82,5 @@ void give_whole_list(struct request *request, int outcome, const void *list, con
     if (outcome || !count)
         put_blob(&request->reply, NULL, 0);
     else
-        put_blob(&request->reply, list, smaller(*count, WHOLE_LIST_LIMIT) * unit);
+        put_blob(&request->reply, list, min_u64(*count, WHOLE_LIST_LIMIT) * unit);
 }

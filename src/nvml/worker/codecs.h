@@ -1,7 +1,7 @@
 // The worker's half of the codecs that api/nvml/README.md lists.
 #pragma once
 #include "nvml/layouts.h"
-#include "wire/request.h"
+#include "protocol/request.h"
 
 void *take_handle(struct request *request, enum handle_kind kind);
 

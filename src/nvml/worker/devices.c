@@ -1,5 +1,4 @@
-#include "nvml/worker/devices.h"
-
+// The GPUs that the server offers: those that its CUDA workers see, numbered from 0.
 #include <stdlib.h>
 
 #include "nvml/worker/driver.h"
@@ -7,35 +6,11 @@
 #include "nvml/worker/lists.h"
 #include "nvml/worker_calls.h"
 
-struct offer {
-    nvmlDevice_t device;
-    nvmlReturn_t outcome; // a GPU that is lost or forbidden keeps its index
-};
-
-static struct offer offers[DEVICE_LIMIT];
-static unsigned offer_count;
-
-nvmlDevice_t offered_device(unsigned index)
-{
-    return index < offer_count && !offers[index].outcome ? offers[index].device : NULL;
-}
-
-bool offered_index(nvmlDevice_t device, unsigned *index)
-{
-    for (unsigned i = 0; device && i < offer_count; i++) {
-        if (offered_device(i) == device) {
-            *index = i;
-            return true;
-        }
-    }
-    return false;
-}
-
 static nvmlReturn_t offer_all(void)
 {
     unsigned count;
     nvmlReturn_t outcome = driver_nvmlDeviceGetCount_v2(&count);
-    for (; !outcome && offer_count < smaller(count, DEVICE_LIMIT); offer_count++)
+    for (; !outcome && offer_count < min_u64(count, DEVICE_LIMIT); offer_count++)
         offers[offer_count].outcome =
             driver_nvmlDeviceGetHandleByIndex_v2(offer_count, &offers[offer_count].device);
     return outcome;
@@ -125,9 +100,9 @@ static nvmlReturn_t give_offered(nvmlDevice_t *all, unsigned found, unsigned *co
 {
     unsigned kept = 0;
     unsigned index;
-    for (unsigned i = 0; i < smaller(found, DEVICE_LIMIT); i++)
+    for (unsigned i = 0; i < min_u64(found, DEVICE_LIMIT); i++)
         if (offered_index(all[i], &index))
-            all[kept++] = token_of(all[i], HANDLE_DEVICE);
+            all[kept++] = id_of(all[i], HANDLE_DEVICE);
     if (!count || *count)
         return give_list(all, kept, sizeof(nvmlDevice_t), count, devices);
     *count = kept;

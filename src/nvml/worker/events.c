@@ -6,7 +6,7 @@ nvmlReturn_t worker_nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *dat
 {
     nvmlReturn_t outcome = driver_nvmlEventSetWait_v2(set, data, timeoutms);
     if (!outcome)
-        data->device = token_of(data->device, HANDLE_DEVICE);
+        data->device = id_of(data->device, HANDLE_DEVICE);
     return outcome;
 }
 

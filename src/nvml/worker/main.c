@@ -7,16 +7,16 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/thread.h"
-#include "confine/confine.h"
 #include "nvml/mailbox.h"
 #include "nvml/worker/driver.h"
 #include "nvml/worker/pids.h"
 #include "nvml/worker_calls.h"
-#include "wire/greeting.h"
-#include "wire/own_account.h"
-#include "wire/shared_file.h"
-#include "wire/socket.h"
+#include "os/shared_file.h"
+#include "os/socket.h"
+#include "os/thread.h"
+#include "protocol/account.h"
+#include "protocol/greeting.h"
+#include "sandbox/sandbox.h"
 
 #define SPIN_NS (200 * NS_PER_US) // monitors ask in bursts
 #define LONGEST_MARGIN_NS (3 * NS_PER_MS)
@@ -35,18 +35,18 @@ static void *end_with_client(void *unused)
 
 // Monitors also ask at a steady pace, and a wake-up costs several times a reading. So this wakes a
 // little before the last pause has gone by again, and polls.
-static void await_call(struct beacon *asked, uint64_t turn, const struct patience *patience)
+static void await_call(struct futex_counter *asked, uint64_t turn, const struct wait_policy *wait)
 {
     static int64_t last_pause;
-    if (beacon_poll(asked, turn, patience, NULL))
+    if (counter_poll(asked, turn, wait, NULL))
         return;
     int64_t began = clock_ns();
-    int64_t margin = (int64_t)smaller(last_pause / 8, LONGEST_MARGIN_NS);
-    struct patience expectant = *patience;
-    expectant.spin_ns = patience->spin_ns ? 2 * margin : 0;
-    if (expectant.spin_ns && !beacon_sleep(asked, turn, last_pause - margin))
-        beacon_wake(asked); // or the client would make a system call for a sleeper
-    beacon_await(asked, turn, &expectant, NULL);
+    int64_t margin = (int64_t)min_u64(last_pause / 8, LONGEST_MARGIN_NS);
+    struct wait_policy expectant = *wait;
+    expectant.spin_ns = wait->spin_ns ? 2 * margin : 0;
+    if (expectant.spin_ns && !counter_sleep(asked, turn, last_pause - margin))
+        counter_wake(asked); // or the client would make a system call for a sleeper
+    counter_await(asked, turn, &expectant, NULL);
     last_pause = clock_ns() - began;
 }
 
@@ -56,10 +56,10 @@ static _Noreturn void serve(struct mailbox *mailbox)
     static struct message arguments;
     request_init(&request);
     message_init(&arguments);
-    struct patience patience = {.spin_ns = spinning_pays() ? SPIN_NS : 0, .gives_way = true};
+    struct wait_policy wait = {.spin_ns = spinning_pays() ? SPIN_NS : 0, .gives_way = true};
     thread_wake_promptly();
     for (uint64_t turn = 1;; turn++) {
-        await_call(&mailbox->asked, turn, &patience);
+        await_call(&mailbox->asked, turn, &wait);
         uint32_t number = mailbox_read(mailbox, &arguments);
         request.in = reader_of(&arguments, 0);
         request.in.failed = arguments.failed;
@@ -71,7 +71,7 @@ static _Noreturn void serve(struct mailbox *mailbox)
             outcome = NVML_ERROR_MEMORY;
         }
         mailbox_write(mailbox, outcome, &request.reply);
-        beacon_raise(&mailbox->answered, turn);
+        counter_raise(&mailbox->answered, turn);
         request_reset(&request);
     }
 }

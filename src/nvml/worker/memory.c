@@ -1,6 +1,6 @@
 // A client sees its quota as the size of the GPU, and what its tenant cannot have as used.
 #include "nvml/worker_calls.h"
-#include "wire/quota_view.h"
+#include "protocol/quota_view.h"
 
 static void show_quota(unsigned long long *total, unsigned long long *available,
                        unsigned long long *used)
@@ -10,7 +10,7 @@ static void show_quota(unsigned long long *total, unsigned long long *available,
     show_gpu_limits(own_account->memory.program_holds, &shown_total, &shown_available);
     *total = shown_total;
     *available = shown_available;
-    *used = less(shown_total, shown_available);
+    *used = sub_sat(shown_total, shown_available);
 }
 
 nvmlReturn_t worker_nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)

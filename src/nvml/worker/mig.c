@@ -6,8 +6,8 @@ nvmlReturn_t worker_nvmlDeviceGetGpuInstances(nvmlDevice_t device, unsigned int 
                                               nvmlGpuInstance_t *gpuInstances, unsigned int *count)
 {
     nvmlReturn_t outcome = driver_nvmlDeviceGetGpuInstances(device, profileId, gpuInstances, count);
-    for (unsigned i = 0; !outcome && gpuInstances && i < smaller(*count, WHOLE_LIST_LIMIT); i++)
-        gpuInstances[i] = token_of(gpuInstances[i], HANDLE_GPU_INSTANCE);
+    for (unsigned i = 0; !outcome && gpuInstances && i < min_u64(*count, WHOLE_LIST_LIMIT); i++)
+        gpuInstances[i] = id_of(gpuInstances[i], HANDLE_GPU_INSTANCE);
     return outcome;
 }
 
@@ -18,8 +18,8 @@ nvmlReturn_t worker_nvmlGpuInstanceGetComputeInstances(nvmlGpuInstance_t gpuInst
 {
     nvmlReturn_t outcome =
         driver_nvmlGpuInstanceGetComputeInstances(gpuInstance, profileId, computeInstances, count);
-    for (unsigned i = 0; !outcome && computeInstances && i < smaller(*count, WHOLE_LIST_LIMIT); i++)
-        computeInstances[i] = token_of(computeInstances[i], HANDLE_COMPUTE_INSTANCE);
+    for (unsigned i = 0; !outcome && computeInstances && i < min_u64(*count, WHOLE_LIST_LIMIT); i++)
+        computeInstances[i] = id_of(computeInstances[i], HANDLE_COMPUTE_INSTANCE);
     return outcome;
 }
 
@@ -28,7 +28,7 @@ nvmlReturn_t worker_nvmlGpuInstanceGetInfo(nvmlGpuInstance_t gpuInstance,
 {
     nvmlReturn_t outcome = driver_nvmlGpuInstanceGetInfo(gpuInstance, info);
     if (!outcome)
-        info->device = token_of(info->device, HANDLE_DEVICE);
+        info->device = id_of(info->device, HANDLE_DEVICE);
     return outcome;
 }
 
@@ -37,8 +37,8 @@ nvmlReturn_t worker_nvmlComputeInstanceGetInfo_v2(nvmlComputeInstance_t computeI
 {
     nvmlReturn_t outcome = driver_nvmlComputeInstanceGetInfo_v2(computeInstance, info);
     if (!outcome) {
-        info->device = token_of(info->device, HANDLE_DEVICE);
-        info->gpuInstance = token_of(info->gpuInstance, HANDLE_GPU_INSTANCE);
+        info->device = id_of(info->device, HANDLE_DEVICE);
+        info->gpuInstance = id_of(info->gpuInstance, HANDLE_GPU_INSTANCE);
     }
     return outcome;
 }

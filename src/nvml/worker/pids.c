@@ -2,17 +2,17 @@
 
 #include <unistd.h>
 
-#include "base/pid_namespace.h"
-#include "manager/roster.h"
+#include "os/process.h"
+#include "protocol/roster.h"
 
 static pid_t viewer;          // the client
 static uint64_t viewer_realm; // 0 if it is on this machine
-static struct standing viewer_standing;
+static struct pid_depth viewer_standing;
 static unsigned server_depth;
 
 void pids_prepare(void)
 {
-    server_depth = standing_of(getpid()).depth;
+    server_depth = pid_depth_of(getpid()).depth;
     roster_make_read_only(WORKER_ROSTER_FD);
 }
 
@@ -22,7 +22,7 @@ void pids_open(void)
     roster_find(WORKER_ROSTER_FD, getpid(), &own);
     viewer_realm = own.realm;
     viewer = own.client;
-    viewer_standing = own.standing;
+    viewer_standing = own.place;
 }
 
 bool pid_for_client(unsigned *pid)
@@ -41,9 +41,8 @@ bool pid_for_client(unsigned *pid)
         return true;
     }
     // A confined worker cannot look up a process that is no client, and leaves it out.
-    struct standing standing = entry.worker ? entry.standing : standing_of(process);
-    *pid = standing.own_id;
-    return standing.depth &&
-           (process == viewer ||
-            (standing.innermost && standing.innermost == viewer_standing.innermost));
+    struct pid_depth place = entry.worker ? entry.place : pid_depth_of(process);
+    *pid = place.own_id;
+    return place.depth &&
+           (process == viewer || (place.innermost && place.innermost == viewer_standing.innermost));
 }

@@ -34,7 +34,7 @@ static nvmlReturn_t fetch_whole(const struct query *query, char **entries, unsig
         outcome = query->fetch(query, found, *entries);
         if (!outcome && *found > capacity)
             outcome = NVML_ERROR_INSUFFICIENT_SIZE;
-        capacity = 2 * (unsigned)larger(*found, capacity); // more may start meanwhile
+        capacity = 2 * (unsigned)max_u64(*found, capacity); // more may start meanwhile
     }
     return outcome;
 }

@@ -1,7 +1,7 @@
 // What the generated trials call: make_NAME for each codec, and whatever calls.txt names.
 #pragma once
 #include "caller/trial.h"
-#include "wire/shapes.h"
+#include "protocol/shapes.h"
 
 #define COPY_BYTES KIB
 CUdeviceptr seed_copy_end(size_t size, unsigned end);

@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
-#include "base/maps.h"
 #include "caller/trial.h"
-#include "wire/channel.h"
+#include "os/maps.h"
+#include "protocol/channel.h"
 
 static struct ring_counters counters; // private, so that the client never sees this reader
 static struct channel_end channel;
@@ -13,14 +13,14 @@ static FILE *requests;
 
 static bool open_if_channel(const struct mapping *mapping, void *unused)
 {
-    static const struct patience patience;
+    static const struct wait_policy wait;
     if (!strstr(mapping->path, "culvert-channel"))
         return true;
     channel.memory = (struct channel_memory *)mapping->start;
     channel.in = (struct ring){.counters = &counters,
                                .bytes = channel.memory->requests,
                                .capacity = sizeof channel.memory->requests,
-                               .patience = &patience};
+                               .wait = &wait};
     return false;
 }
 
@@ -34,7 +34,7 @@ void tap_requests(void)
         maps_walk(open_if_channel, NULL);
     }
     CHECK(requests && channel.memory);
-    beacon_raise(&counters.written, beacon_read(&channel.memory->request_counters.written));
+    counter_raise(&counters.written, counter_read(&channel.memory->request_counters.written));
     struct message message;
     for (message_init(&message); ring_has_bytes(&channel.in); message_release(&message)) {
         CHECK(channel_receive(&channel, &message, sizeof(struct request_header)));

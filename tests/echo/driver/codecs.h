@@ -1,7 +1,7 @@
 // For each codec, the function that notes the parameter and writes any outputs in it.
 #pragma once
 #include "driver/notes.h"
-#include "wire/shapes.h"
+#include "protocol/shapes.h"
 
 void see_context_parameters(const CUctxCreateParams *parameters);
 

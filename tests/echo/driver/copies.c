@@ -140,8 +140,8 @@ static struct side side_of(const CUmemcpy3DOperand *operand, CUextent3D extent, 
         return (struct side){CU_MEMORYTYPE_ARRAY, (uintptr_t)operand->op.array.array,
                              .x = at.x * element, .y = at.y, .z = at.z};
     return (struct side){CU_MEMORYTYPE_UNIFIED, operand->op.ptr.ptr,
-                         .pitch = larger(operand->op.ptr.rowLength, extent.width) * element,
-                         .height = larger(operand->op.ptr.layerHeight, extent.height)};
+                         .pitch = max_u64(operand->op.ptr.rowLength, extent.width) * element,
+                         .height = max_u64(operand->op.ptr.layerHeight, extent.height)};
 }
 
 static CUresult copy_one_box(const CUDA_MEMCPY3D_BATCH_OP *operation, CUstream hStream)

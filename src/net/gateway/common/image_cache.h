@@ -1,0 +1,20 @@
+// One tenant's module images, in a folder that several gateways share. Each is a file named
+// HASH.v1 that holds just the image. Those used longest ago are removed first.
+#pragma once
+#include <stdbool.h>
+
+#include "net/gateway/common/packet.h"
+
+struct image_hash {
+    uint8_t bytes[IMAGE_HASH_BYTES];
+};
+
+struct image_hash image_hash_of(const uint8_t *image, size_t size);
+
+// Until this is called, nothing is kept or found.
+void image_cache_open(const char *folder, uint64_t limit);
+
+// Returns a file to read, whose bytes have been checked against the hash; or -1.
+int image_cache_find(const struct image_hash *hash, size_t size);
+
+void image_cache_add(const struct image_hash *hash, const uint8_t *image, size_t size);

@@ -1,0 +1,172 @@
+// Calls between client and worker that the driver API lacks. The generator reads these prototypes
+// as it reads cuda.h, and makes rpc_NAME for the client; the worker defines worker_NAME.
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/numbers.h"
+#include "protocol/cuda_api.h"
+
+// Names a file descriptor that was sent ahead over the socket (see protocol/control.h). Zero is
+// none.
+typedef uint64_t file_id;
+
+// Gives the channel a new worker thread, and so a new per-thread stream.
+CUresult cvRenewChannel(void);
+
+// Takes text that the driver printed, for descriptor 1 or 2. A size of zero ends it.
+CUresult cvTakeOutput(int *descriptor, char *text, size_t capacity, size_t *size);
+
+// Out of memory if the pinned quota forbids it. The user is told, unless the program can do
+// without.
+CUresult cvMayPin(uint64_t size, int is_optional);
+
+// The primary context's handle, without starting it.
+CUresult cvPrimaryContext(CUcontext *context, CUdevice device);
+CUresult cvDescribeContext(CUcontext context, CUdevice *device, unsigned *flags);
+
+struct parameter_place {
+    uint32_t offset;
+    uint32_t size;
+};
+
+struct function_facts {
+    uint64_t name_hash;
+    uint64_t parameter_count;
+};
+
+// Fills as many places as fit; `facts` has the full count.
+CUresult cvDescribeFunction(CUfunction function, int is_kernel, struct function_facts *facts,
+                            struct parameter_place *places, size_t capacity);
+
+// A part of a file that holds a module image.
+struct image_part {
+    file_id file;
+    uint64_t offset;
+    uint64_t size;
+};
+
+// The image is the first part. A fatbin wrapper of version 2 also lists those that follow.
+struct image_facts {
+    uint32_t wrapper_version; // zero for a bare image
+    uint32_t part_count;
+};
+
+CUresult cvLoadModule(CUmodule *module, struct image_facts facts, const struct image_part *parts,
+                      unsigned count, CUjit_option *options, void **values);
+CUresult cvLoadLibrary(CUlibrary *library, struct image_facts facts, const struct image_part *parts,
+                       unsigned count, CUjit_option *options, void **values);
+
+// Reads the options that a link state has written to since cuLinkCreate.
+CUresult cvLinkOutputs(CUlinkState state, unsigned count, CUjit_option *options, void **values);
+
+// `mask` has the bits that the driver wrote.
+struct pointer_answer {
+    uint64_t value;
+    uint64_t mask;
+    int64_t result;
+};
+
+CUresult cvPointerAttribute(CUdeviceptr pointer, CUpointer_attribute attribute, int in_a_list,
+                            struct pointer_answer *answer);
+
+// Where the worker maps host memory. An alias is an address other than the program's.
+enum placement {
+    PLACE_AT_HOME,
+    PLACE_AT_ALIAS,
+    PLACE_FENCED, // at both, but with no access at home until cvExposeHost
+};
+
+// Fails with CUDA_ERROR_ALREADY_MAPPED if the home is needed and the worker uses that address.
+CUresult cvMapHost(file_id file, uint64_t offset, struct span home, int placement, uint64_t *alias);
+
+// Either address may be zero.
+CUresult cvUnmapHost(uint64_t home, uint64_t alias, uint64_t size);
+
+// Registers at its fenced home, too, the memory that is registered at the alias.
+CUresult cvExposeHost(uint64_t alias, uint64_t home);
+
+// Waits for the context's work as cuMemFreeHost does, which is allowed beside a relaxed capture.
+CUresult cvDrain(void);
+
+// Memory that a node of a graph copies. The node stands for those of its child graph too.
+struct copied_memory {
+    uint64_t node;
+    struct span bytes;
+};
+
+// Lists as much as fits of what the driver does not know; `count` is that of all.
+CUresult cvListPageableCopies(CUgraph graph, struct copied_memory *copies, size_t capacity,
+                              size_t *count);
+
+CUresult cvIsManaged(CUdeviceptr variable, int *managed);
+
+// Keeps a managed variable equal to the host memory at `alias`, for as long as the module or
+// library `owner` is loaded.
+CUresult cvMirrorVariable(struct span variable, uint64_t alias, uint64_t owner);
+
+enum copy_kind {
+    COPY_ANY,
+    COPY_HOST_TO_DEVICE,
+    COPY_DEVICE_TO_HOST,
+    COPY_DEVICE_TO_DEVICE,
+    COPY_PEER,
+    COPY_HOST_TO_ARRAY,
+    COPY_ARRAY_TO_HOST,
+    COPY_2D,
+    COPY_2D_UNALIGNED,
+    COPY_3D,
+    COPY_3D_PEER,
+};
+
+struct linear_copy {
+    uint32_t kind;
+    uint16_t async;
+    uint16_t then_synchronize;
+    uint64_t to; // an offset if that side is an array, and likewise `from`
+    uint64_t from;
+    uint64_t size;
+    uint64_t to_owner; // the context of a peer copy, or the array
+    uint64_t from_owner;
+    uint64_t to_shift; // from the program's address to the one that the worker has registered
+    uint64_t from_shift;
+};
+
+struct box_copy {
+    uint32_t kind;
+    uint32_t async;
+    CUDA_MEMCPY3D_PEER box; // it has the fields of the 2D and 3D forms too
+};
+
+// With `upload` or `download`, that side of the copy is in the message; a box's rows are packed.
+CUresult cvCopy(struct linear_copy copy, CUstream stream, const void *upload, void *download);
+CUresult cvCopyBox(struct box_copy copy, CUstream stream, const void *upload, void *download,
+                   size_t packed_size);
+
+// A callback is a number that the worker hands back on the callback channel.
+CUresult cvAddHostFunction(CUstream stream, uint64_t callback);
+CUresult cvAddStreamCallback(CUstream stream, uint64_t callback, unsigned flags);
+CUresult cvCreateUserObject(CUuserObject *object, uint64_t callback, unsigned count,
+                            unsigned flags);
+CUresult cvWatchLogs(uint64_t callback, CUlogsCallbackHandle *handle);
+CUresult cvWatchDevice(CUdevice device, uint64_t callback, CUasyncCallbackHandle *handle);
+
+// For calls that export or import a file descriptor.
+CUresult cvExportMemory(CUmemGenericAllocationHandle handle, unsigned long long flags);
+CUresult cvExportPool(CUmemoryPool pool, unsigned long long flags);
+CUresult cvImportMemory(CUmemGenericAllocationHandle *handle, file_id file);
+CUresult cvImportPool(CUmemoryPool *pool, file_id file, unsigned long long flags);
+CUresult cvPrintGraph(CUgraph graph, file_id file, unsigned flags);
+
+// The same without a file. `size` is that of the whole text, of which `text` gets what fits.
+CUresult cvDrawGraph(CUgraph graph, unsigned flags, char *text, size_t capacity, size_t *size);
+
+// Sets an attribute of a function, or of a kernel if `device` is not negative.
+#define ATTRIBUTE_CACHE_CONFIG (-1)
+CUresult cvSetAttribute(CUfunction function, CUdevice device, int attribute, int value);
+
+// Makes several events alike in one round trip.
+CUresult cvCreateEvents(CUevent *events, unsigned count, unsigned flags);
+
+// Several queries in one round trip; see protocol/batch.h.
+CUresult cvBatch(void);

@@ -1,0 +1,155 @@
+#include "server/control/metrics_text.h"
+
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "server/control/view.h"
+#include "server/state/loop.h"
+
+#define ABSENT (-1.0) // no sample is written
+
+enum tenant_metric {
+    CLIENTS,
+    SUSPENDED_CLIENTS,
+    CLIENT_LIMIT,
+    MEMORY,
+    MEASURED_MEMORY,
+    MEMORY_LIMIT,
+    PINNED,
+    PINNED_LIMIT,
+    SHARE,
+    GPU_SECONDS,
+    ADMISSIONS,
+    REFUSALS,
+    SUSPENSIONS,
+    TENANT_METRIC_COUNT
+};
+
+enum gpu_metric {
+    GPU_USED,
+    GPU_TOTAL,
+    GPU_UTILISATION,
+    GPU_METRIC_COUNT
+};
+
+// A name that ends in _total is a counter's, and any other a gauge's.
+struct family {
+    const char *name;
+    const char *help;
+};
+
+static const struct family tenant_families[TENANT_METRIC_COUNT] = {
+    [CLIENTS] = {"tenant_clients", "CUDA clients, the suspended ones included"},
+    [SUSPENDED_CLIENTS] = {"tenant_suspended_clients", "Clients that are suspended"},
+    [CLIENT_LIMIT] = {"tenant_clients_limit", "The most clients allowed, if there is a limit"},
+    [MEMORY] = {"tenant_memory_bytes", "GPU memory, as the workers count it"},
+    [MEASURED_MEMORY] = {"tenant_nvml_memory_bytes", "GPU memory, if NVML can see the workers"},
+    [MEMORY_LIMIT] = {"tenant_memory_limit_bytes", "The quota of GPU memory, if there is one"},
+    [PINNED] = {"tenant_pinned_bytes", "Pinned host memory"},
+    [PINNED_LIMIT] = {"tenant_pinned_limit_bytes", "The quota of pinned memory, if there is one"},
+    [SHARE] = {"tenant_share", "The weight on a contested GPU"},
+    [GPU_SECONDS] = {"tenant_gpu_seconds_total", "GPU time charged for turns on contested GPUs"},
+    [ADMISSIONS] = {"tenant_admissions_total", "CUDA clients admitted"},
+    [REFUSALS] = {"tenant_refusals_total", "CUDA clients refused"},
+    [SUSPENSIONS] = {"tenant_suspensions_total", "Times that a client was suspended"},
+};
+
+static const struct family gpu_families[GPU_METRIC_COUNT] = {
+    [GPU_USED] = {"gpu_memory_used_bytes", "Memory that is not free, whoever holds it"},
+    [GPU_TOTAL] = {"gpu_memory_size_bytes", "All of the GPU's memory"},
+    [GPU_UTILISATION] = {"gpu_utilisation_ratio", "The share of recent time in which a kernel ran"},
+};
+
+static void put_family(FILE *out, const struct family *family)
+{
+    bool counts = strcmp(strrchr(family->name, '_') ?: "", "_total") == 0;
+    fprintf(out, "# HELP culvert_%s %s.\n# TYPE culvert_%s %s\n", family->name, family->help,
+            family->name, counts ? "counter" : "gauge");
+}
+
+static void put_label(FILE *out, const char *before, const char *text)
+{
+    fprintf(out, "%s=\"", before);
+    text_print(out, text, TEXT_LABEL);
+    fputc('"', out);
+}
+
+static double unless(uint64_t value, uint64_t absent)
+{
+    return value == absent ? ABSENT : (double)value;
+}
+
+static double tenant_value(const struct tenant_row *row, enum tenant_metric metric)
+{
+    const struct tenant *tenant = tenant_named(row->name);
+    const double values[TENANT_METRIC_COUNT] = {
+        [CLIENTS] = row->clients,
+        [SUSPENDED_CLIENTS] = row->suspended,
+        [CLIENT_LIMIT] = unless(row->client_limit, 0),
+        [MEMORY] = (double)row->usage.gpu,
+        [MEASURED_MEMORY] = unless(row->usage.measured, UNMEASURED),
+        [MEMORY_LIMIT] = unless(row->usage.gpu_limit, 0),
+        [PINNED] = (double)row->usage.pinned,
+        [PINNED_LIMIT] = unless(row->usage.pinned_limit, 0),
+        [SHARE] = row->share,
+        [GPU_SECONDS] = (double)tenant->gpu_ns / NS_PER_S,
+        [ADMISSIONS] = (double)tenant->admitted,
+        [REFUSALS] = (double)tenant->refused,
+        [SUSPENSIONS] = (double)tenant->suspensions,
+    };
+    return values[metric];
+}
+
+static double gpu_value(const struct gpu_row *row, enum gpu_metric metric)
+{
+    if (metric == GPU_UTILISATION)
+        return row->utilisation < 0 ? ABSENT : row->utilisation / 100.0;
+    return !row->total ? ABSENT : (double)(metric == GPU_USED ? row->used : row->total);
+}
+
+static void put_tenants(FILE *out, const struct answer *answer, enum tenant_metric metric)
+{
+    put_family(out, &tenant_families[metric]);
+    for (size_t i = 0; i < answer->tenant_count; i++) {
+        const struct tenant_row *row = &answer_tenants(answer)[i];
+        double value = tenant_value(row, metric);
+        if (value < 0)
+            continue;
+        fprintf(out, "culvert_%s", tenant_families[metric].name);
+        put_label(out, "{tenant", row->name);
+        fprintf(out, "} %.15g\n", value);
+    }
+}
+
+static void put_gpus(FILE *out, const struct answer *answer, enum gpu_metric metric)
+{
+    put_family(out, &gpu_families[metric]);
+    for (size_t i = 0; i < answer->gpu_count; i++) {
+        const struct gpu_row *row = &answer_gpus(answer)[i];
+        double value = gpu_value(row, metric);
+        if (value < 0)
+            continue;
+        fprintf(out, "culvert_%s{gpu=\"%u\"", gpu_families[metric].name, row->index);
+        put_label(out, ",uuid", row->uuid);
+        put_label(out, ",model", row->name);
+        fprintf(out, "} %.15g\n", value);
+    }
+}
+
+bool metrics_write(FILE *out)
+{
+    struct answer *answer = view_compose(&(struct viewer){.is_operator = true}, true);
+    if (!answer)
+        return false;
+    put_family(out, &(struct family){"build_info", "The release of culvert, in the labels"});
+    fprintf(out, "culvert_build_info{version=\"" CULVERT_VERSION "\",protocol=\"%u\"} 1\n",
+            PROTOCOL_VERSION);
+    put_family(out, &(struct family){"draining", "1 while the server waits for its last clients"});
+    fprintf(out, "culvert_draining %d\n", manager_is_draining);
+    for (enum tenant_metric metric = 0; metric < TENANT_METRIC_COUNT; metric++)
+        put_tenants(out, answer, metric);
+    for (enum gpu_metric metric = 0; metric < GPU_METRIC_COUNT; metric++)
+        put_gpus(out, answer, metric);
+    free(answer);
+    return true;
+}

@@ -1,0 +1,73 @@
+#include <unistd.h>
+
+#include "worker/core/driver.h"
+#include "worker/core/files.h"
+
+#define DESCRIPTOR_HANDLE CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+
+// Room for the largest attribute, which is a pair of tokens.
+struct attribute_room {
+    uint64_t words[2];
+};
+
+static CUresult ask(CUdeviceptr pointer, CUpointer_attribute attribute, bool in_a_list,
+                    struct attribute_room *room)
+{
+    void *outputs[] = {room};
+    return in_a_list ? driver->cuPointerGetAttributes(1, &attribute, outputs, pointer)
+                     : driver->cuPointerGetAttribute(room, attribute, pointer);
+}
+
+// Asks over zeros and over ones: the bits on which the answers agree are those the driver wrote.
+CUresult worker_cvPointerAttribute(CUdeviceptr pointer, CUpointer_attribute attribute,
+                                   int in_a_list, struct pointer_answer *answer)
+{
+    struct attribute_room zeros = {{0}};
+    struct attribute_room ones = {{UINT64_MAX}};
+    if (!answer)
+        return CUDA_ERROR_INVALID_VALUE;
+    answer->result = ask(pointer, attribute, in_a_list, &zeros);
+    driver_is_quiet = true;
+    ask(pointer, attribute, in_a_list, &ones);
+    driver_is_quiet = false;
+    answer->value = zeros.words[0];
+    answer->mask = ~(zeros.words[0] ^ ones.words[0]);
+    return CUDA_SUCCESS;
+}
+
+CUresult worker_cvExportMemory(CUmemGenericAllocationHandle handle, unsigned long long flags)
+{
+    int file = -1;
+    CUresult result = driver->cuMemExportToShareableHandle(&file, handle, DESCRIPTOR_HANDLE, flags);
+    return result ? result : file_give(file);
+}
+
+CUresult worker_cvExportPool(CUmemoryPool pool, unsigned long long flags)
+{
+    int file = -1;
+    CUresult result =
+        driver->cuMemPoolExportToShareableHandle(&file, pool, DESCRIPTOR_HANDLE, flags);
+    return result ? result : file_give(file);
+}
+
+CUresult worker_cvImportMemory(CUmemGenericAllocationHandle *handle, file_id file)
+{
+    intptr_t descriptor = file_take(file);
+    if (descriptor < 0)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    CUresult result =
+        driver->cuMemImportFromShareableHandle(handle, (void *)descriptor, DESCRIPTOR_HANDLE);
+    close((int)descriptor);
+    return result;
+}
+
+CUresult worker_cvImportPool(CUmemoryPool *pool, file_id file, unsigned long long flags)
+{
+    intptr_t descriptor = file_take(file);
+    if (descriptor < 0)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    CUresult result = driver->cuMemPoolImportFromShareableHandle(pool, (void *)descriptor,
+                                                                 DESCRIPTOR_HANDLE, flags);
+    close((int)descriptor);
+    return result;
+}

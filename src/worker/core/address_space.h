@@ -1,0 +1,13 @@
+// Keeps the worker's mappings where the client expects them, and the rest free for the client's.
+#pragma once
+#include "protocol/greeting.h"
+
+// Holds every free address outside the window and the low band, so that mmap, and with it the
+// driver, allocates in the window. Call it before the driver is loaded.
+bool address_space_confine(const struct hello *hello);
+
+// Whether the client has mapped all of these bytes, or sent them with the copy being served.
+bool address_space_is_clients(struct span bytes);
+
+// Gives access to pages that the client has mapped fenced.
+bool address_space_open(struct span pages);

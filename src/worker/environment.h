@@ -1,5 +1,0 @@
-#pragma once
-#include "wire/greeting.h"
-
-// Sets the client's CUDA variables in this process, before the driver reads them.
-void environment_adopt(const struct hello *hello);

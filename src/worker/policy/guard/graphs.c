@@ -1,0 +1,192 @@
+// The handles inside the parameters of graphs and their nodes.
+#include <stdlib.h>
+
+#include "worker/policy/guard/hooks.h"
+
+static CUresult admit_context(CUcontext context)
+{
+    return handle_admit(HANDLE(HANDLE_CUcontext, context));
+}
+
+static CUresult admit_function(const void *function)
+{
+    return handle_admit(HANDLE(HANDLE_CUfunction, function));
+}
+
+// Beside a function, cuda.h says that the other two are ignored, so programs may leave them unset.
+static CUresult admit_kernel(CUfunction function, CUkernel *kernel, CUcontext *context)
+{
+    if (!function)
+        return admit_function(*kernel) ? admit_function(*kernel) : admit_context(*context);
+    if (admit_function(*kernel))
+        *kernel = NULL;
+    if (admit_context(*context))
+        *context = NULL;
+    return admit_function(function);
+}
+
+CUresult admit_kernel_node_v1(const CUDA_KERNEL_NODE_PARAMS_v1 *node)
+{
+    return admit_function(node->func);
+}
+
+CUresult admit_kernel_node(const CUDA_KERNEL_NODE_PARAMS *node)
+{
+    CUDA_KERNEL_NODE_PARAMS *in_request = (CUDA_KERNEL_NODE_PARAMS *)node;
+    return admit_kernel(node->func, &in_request->kern, &in_request->ctx);
+}
+
+CUresult admit_memory_operation_node(const CUDA_BATCH_MEM_OP_NODE_PARAMS *node)
+{
+    return admit_context(node->ctx);
+}
+
+CUresult admit_any_node(CUgraphNodeParams *node)
+{
+    CUresult result;
+    switch (node->type) {
+    case CU_GRAPH_NODE_TYPE_KERNEL:
+        return admit_kernel(node->kernel.func, &node->kernel.kern, &node->kernel.ctx);
+    case CU_GRAPH_NODE_TYPE_MEMCPY:
+        result = admit_context(node->memcpy.copyCtx);
+        return result ? result : admit_box(&node->memcpy.copyParams);
+    case CU_GRAPH_NODE_TYPE_MEMSET:
+        return admit_context(node->memset.ctx);
+    case CU_GRAPH_NODE_TYPE_GRAPH:
+        return handle_admit(HANDLE(HANDLE_CUgraph, node->graph.graph));
+    case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
+        return handle_admit(HANDLE(HANDLE_CUevent, node->eventWait.event));
+    case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
+        return handle_admit(HANDLE(HANDLE_CUevent, node->eventRecord.event));
+    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
+        return admit_context(node->memOp.ctx);
+    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
+        result = handle_admit(HANDLE(HANDLE_CUgraphConditionalHandle, node->conditional.handle));
+        return result ? result : admit_context(node->conditional.ctx);
+    case CU_GRAPH_NODE_TYPE_HOST:
+    case CU_GRAPH_NODE_TYPE_EMPTY:
+    case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
+    case CU_GRAPH_NODE_TYPE_MEM_FREE:
+        return CUDA_SUCCESS;
+    default:
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+}
+
+CUresult admit_new_node(CUgraphNodeParams *node, const CUgraphNode *made)
+{
+    return made ? admit_any_node(node) : CUDA_ERROR_INVALID_VALUE;
+}
+
+void note_new_node(CUresult result, const CUgraphNodeParams *node, const CUgraphNode *made)
+{
+    if (!result && node->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        note_graph_memory((struct span){node->alloc.dptr, node->alloc.bytesize});
+    if (!result && node->type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+        handles_record(HANDLE_CUgraph, node->conditional.phGraph_out, node->conditional.size,
+                       ROUTE_OWNED, HANDLE(HANDLE_CUgraphNode, *made));
+}
+
+void note_allocation_node(CUresult result, const CUDA_MEM_ALLOC_NODE_PARAMS *node)
+{
+    if (!result)
+        note_graph_memory((struct span){node->dptr, node->bytesize});
+}
+
+// A node that was made from a kernel names a function that no other call has given out.
+void note_kernel_node_v1(CUresult result, const CUDA_KERNEL_NODE_PARAMS_v1 *node)
+{
+    if (!result)
+        handle_record(HANDLE(HANDLE_CUfunction, node->func), ROUTE_FOUND, NO_HANDLE);
+}
+
+void note_kernel_node(CUresult result, const CUDA_KERNEL_NODE_PARAMS *node)
+{
+    if (result)
+        return;
+    struct handle kernel = HANDLE(HANDLE_CUkernel, node->kern);
+    handle_record(kernel, ROUTE_FOUND, NO_HANDLE);
+    handle_record(HANDLE(HANDLE_CUfunction, node->func), node->kern ? ROUTE_OWNED : ROUTE_FOUND,
+                  kernel);
+    handle_record(HANDLE(HANDLE_CUcontext, node->ctx), ROUTE_FOUND, NO_HANDLE);
+}
+
+void note_memory_operation_node(CUresult result, const CUDA_BATCH_MEM_OP_NODE_PARAMS *node)
+{
+    if (!result)
+        handle_record(HANDLE(HANDLE_CUcontext, node->ctx), ROUTE_FOUND, NO_HANDLE);
+}
+
+void note_captured_nodes(CUresult result, const CUgraphNode **nodes, const size_t *count,
+                         CUstream stream)
+{
+    CUstreamCaptureStatus capture;
+    CUgraph graph = NULL;
+    if (result || !*nodes || !count)
+        return;
+    native_driver->cuStreamGetCaptureInfo_v3(stream, &capture, NULL, &graph, NULL, NULL, NULL);
+    struct handle owner = HANDLE(HANDLE_CUgraph, graph);
+    handle_record(owner, ROUTE_OWNED, NO_HANDLE);
+    handles_record(HANDLE_CUgraphNode, *nodes, *count, ROUTE_OWNED, owner);
+}
+
+CUresult admit_instantiation(CUDA_GRAPH_INSTANTIATE_PARAMS *parameters)
+{
+    parameters->hErrNode_out = NULL;
+    struct handle stream = HANDLE(HANDLE_CUstream, parameters->hUploadStream);
+    if (!(parameters->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD) && handle_admit(stream))
+        parameters->hUploadStream = NULL;
+    return handle_admit(HANDLE(HANDLE_CUstream, parameters->hUploadStream));
+}
+
+void note_instantiation(CUresult result, const CUDA_GRAPH_INSTANTIATE_PARAMS *parameters)
+{
+    (void)result; // the node comes with a failure
+    handle_record(HANDLE(HANDLE_CUgraphNode, parameters->hErrNode_out), ROUTE_OWNED, NO_HANDLE);
+}
+
+CUresult admit_update(CUgraphExecUpdateResultInfo *info)
+{
+    info->errorNode = info->errorFromNode = NULL;
+    return CUDA_SUCCESS;
+}
+
+void note_update(CUresult result, const CUgraphExecUpdateResultInfo *info)
+{
+    (void)result; // the nodes come with a failure
+    handle_record(HANDLE(HANDLE_CUgraphNode, info->errorNode), ROUTE_OWNED, NO_HANDLE);
+    handle_record(HANDLE(HANDLE_CUgraphNode, info->errorFromNode), ROUTE_OWNED, NO_HANDLE);
+}
+
+// Graphs and their launches hold references too, so only the destructor tells of an object's end.
+struct user_object {
+    CUhostFn destroy;
+    void *data;
+    _Atomic uint64_t handle;
+};
+
+static void end_user_object(void *argument)
+{
+    struct user_object *object = argument;
+    handle_release(HANDLE(HANDLE_CUuserObject, object->handle), handles_moment());
+    object->destroy(object->data);
+    free(object);
+}
+
+CUresult guarded_cuUserObjectCreate(CUuserObject *object_out, void *ptr, CUhostFn destroy,
+                                    unsigned initialRefcount, unsigned flags)
+{
+    struct user_object *object = malloc(sizeof *object);
+    if (!object)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *object = (struct user_object){destroy, ptr, 0};
+    CUresult result = native_driver->cuUserObjectCreate(object_out, object, end_user_object,
+                                                        initialRefcount, flags);
+    if (result) {
+        free(object);
+        return result;
+    }
+    object->handle = (uint64_t)*object_out;
+    handle_record(HANDLE(HANDLE_CUuserObject, *object_out), ROUTE_COUNTED, NO_HANDLE);
+    return CUDA_SUCCESS;
+}
