@@ -7,7 +7,7 @@ PYTEST_ARGS ?=
 FUZZ_SECONDS ?= 60
 FUZZERS ?= config handshake image link packets request
 
-.PHONY: all demo install uninstall deb release test test-deployment lint fuzzers fuzz clean
+.PHONY: all demo install uninstall deb release check test test-deployment lint fuzzers fuzz clean
 .NOTPARALLEL:
 
 # $(call build,FOLDER,SANITIZERS,TARGETS)
@@ -51,6 +51,11 @@ fuzzers:
 
 fuzz: fuzzers
 	@tests/fuzz/run-all $(BUILD)-fuzz $(FUZZ_SECONDS) $(FUZZERS)
+
+check:
+	@scripts/get-dependencies test
+	$(call build,$(BUILD),,all test-programs)
+	@CULVERT_BUILD=$(BUILD) .deps/venv/bin/pytest -q -n $$(($$(nproc) + 2)) --quick $(PYTEST_ARGS)
 
 # Many tests mostly wait, so more run at once than there are cores.
 test: fuzzers

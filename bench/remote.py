@@ -53,8 +53,9 @@ def listening(command: list[str], log: Path, announcement: str) -> Iterator[str]
         try:
             deadline = time.monotonic() + START_TIMEOUT_S
             pattern = announcement + r"(127\.0\.0\.1:[1-9]\d*)\D"
-            while not (found := re.search(pattern, text := log.read_text(errors="replace"))):
+            while not (found := re.search(pattern, log.read_text(errors="replace"))):
                 if process.poll() is not None or time.monotonic() > deadline:
+                    text = log.read_text(errors="replace")
                     raise WorkloadError(f"{command[0]} did not start: {text.strip()}")
                 time.sleep(0.02)
             yield found[1]

@@ -1,27 +1,33 @@
 // One busy tenant, for bench/shares.py.
 //
-//   share-load MICROSECONDS NODES WAITS THREADS
+//   share-load MICROSECONDS NODES WAITS THREADS [PAUSE [WORK]]
 //
-// Each of THREADS launches kernels of that length for ever, in graphs of NODES unless that is 0,
-// and waits for each launch if WAITS is 1. It obeys these lines, until its input ends:
+// Each of THREADS launches kernels of that length for ever, in graphs of NODES unless that is 0.
+// If WAITS is 1 it waits for each launch, and then pauses for PAUSE microseconds. A WORK of copy,
+// box or fill replaces each kernel with a linear copy, a 2D copy or a synchronous fill of as many
+// MiB as it has microseconds. It obeys these lines, until its input ends:
 //   warm    launches once, and waits
 //   go      starts the threads
 //   count   does nothing else
 //   edge    waits until another kernel has ended
-// It answers each with the number of kernels that have ended, and the time in nanoseconds.
+// It answers each with the number of kernels that have ended, the time, and the 99th percentile of
+// the first thread's waits since the last answer, both in nanoseconds.
 #include <cuda.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/numbers.h"
 
 #define OK(call) check(call, #call)
 #define THREAD_LIMIT 64
 #define EDGE_POLL_US 50
+#define WAITS_KEPT (1 << 18)
 
 // It counts cycles at a nominal 2 GHz, and leaves out the gaps in which another process ran.
 static const char PTX[] =
@@ -52,12 +58,18 @@ struct launcher {
     CUstream stream;
     CUgraphExec graph;
     uint32_t *counter;
+    CUdeviceptr buffer;
+    uint32_t copies;
 };
 
 static unsigned microseconds;
 static unsigned nodes;
 static unsigned waits;
 static unsigned threads;
+static unsigned pause_us;
+static const char *work = "kernel";
+static _Atomic int64_t wait_times[WAITS_KEPT];
+static _Atomic size_t wait_count;
 static CUcontext context;
 static CUfunction kernel;
 static struct launcher launchers[THREAD_LIMIT];
@@ -76,11 +88,37 @@ static void launch_kernel(struct launcher *launcher, unsigned length)
     OK(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, launcher->stream, arguments, NULL));
 }
 
+static void launch_copy(struct launcher *launcher)
+{
+    const size_t size = microseconds * MIB;
+    const CUdeviceptr from = launcher->buffer, to = from + size;
+    CUstream stream = strcmp(work, "fill") == 0 ? NULL : launcher->stream;
+    if (!stream)
+        OK(cuMemsetD8(to, 1, size));
+    else if (strcmp(work, "box") == 0)
+        OK(cuMemcpy2DAsync(&(CUDA_MEMCPY2D){.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+                                            .srcDevice = from,
+                                            .srcPitch = MIB,
+                                            .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                                            .dstDevice = to,
+                                            .dstPitch = MIB,
+                                            .WidthInBytes = MIB - KIB,
+                                            .Height = microseconds},
+                           stream));
+    else
+        OK(cuMemcpyAsync(to, from, size, stream));
+    OK(cuStreamWriteValue32(stream, (uintptr_t)launcher->counter, ++launcher->copies, 0));
+    if (launcher->copies % 64 == 0) // the simulator's queues have no limit
+        OK(cuStreamSynchronize(stream));
+}
+
 static void prepare(struct launcher *launcher)
 {
     OK(cuStreamCreate(&launcher->stream, CU_STREAM_NON_BLOCKING));
     OK(cuMemAllocHost((void **)&launcher->counter, sizeof *launcher->counter));
     *launcher->counter = 0;
+    if (strcmp(work, "kernel") != 0)
+        OK(cuMemAlloc(&launcher->buffer, 2 * MIB * microseconds));
     if (!nodes)
         return;
     CUgraph graph;
@@ -93,7 +131,9 @@ static void prepare(struct launcher *launcher)
 
 static void launch(struct launcher *launcher)
 {
-    if (nodes)
+    if (launcher->buffer)
+        launch_copy(launcher);
+    else if (nodes)
         OK(cuGraphLaunch(launcher->graph, launcher->stream));
     else
         launch_kernel(launcher, microseconds);
@@ -104,9 +144,15 @@ static void *keep_launching(void *argument)
     struct launcher *launcher = argument;
     OK(cuCtxSetCurrent(context));
     for (;;) {
+        int64_t began = clock_ns();
         launch(launcher);
-        if (waits)
-            OK(cuStreamSynchronize(launcher->stream));
+        if (!waits)
+            continue;
+        OK(cuStreamSynchronize(launcher->stream));
+        if (launcher == launchers)
+            wait_times[wait_count++ % WAITS_KEPT] = clock_ns() - began;
+        if (pause_us)
+            usleep(pause_us);
     }
     return NULL;
 }
@@ -117,6 +163,22 @@ static uint64_t kernels_ended(void)
     for (unsigned i = 0; i < threads; i++)
         sum += __atomic_load_n(launchers[i].counter, __ATOMIC_RELAXED);
     return sum;
+}
+
+static int by_value(const void *left, const void *right)
+{
+    int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
+    return (a > b) - (a < b);
+}
+
+static int64_t take_99th_percentile(void)
+{
+    static int64_t sorted[WAITS_KEPT];
+    size_t count = min_u64(atomic_exchange(&wait_count, 0), WAITS_KEPT);
+    for (size_t i = 0; i < count; i++)
+        sorted[i] = wait_times[i];
+    qsort(sorted, count, sizeof *sorted, by_value);
+    return count ? sorted[count * 99 / 100] : 0;
 }
 
 static void obey(const char *line)
@@ -133,18 +195,22 @@ static void obey(const char *line)
         for (uint64_t before = kernels_ended(); kernels_ended() == before;)
             usleep(EDGE_POLL_US);
     }
-    printf("%" PRIu64 " %" PRId64 "\n", kernels_ended(), clock_ns());
+    printf("%" PRIu64 " %" PRId64, kernels_ended(), clock_ns());
+    printf(" %" PRId64 "\n", take_99th_percentile());
     fflush(stdout);
 }
 
 int main(int argc, char **argv)
 {
-    unsigned *numbers[] = {&microseconds, &nodes, &waits, &threads};
-    for (int i = 0; argc == 5 && i < 4; i++)
+    unsigned *numbers[] = {&microseconds, &nodes, &waits, &threads, &pause_us};
+    work = argc == 7 ? argv[6] : work;
+    for (int i = 0; argc <= 7 && i < 5 && i + 1 < argc; i++)
         *numbers[i] = (unsigned)strtoul(argv[i + 1], NULL, 10);
     if (!threads || threads > THREAD_LIMIT) {
-        fprintf(stderr, "usage: share-load MICROSECONDS NODES WAITS THREADS (from 1 to %d)\n",
-                THREAD_LIMIT);
+        fprintf(
+            stderr,
+            "usage: share-load MICROSECONDS NODES WAITS THREADS (from 1 to %d) [PAUSE [WORK]]\n",
+            THREAD_LIMIT);
         return EXIT_FAILURE;
     }
     CUmodule module;

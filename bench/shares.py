@@ -29,6 +29,8 @@ class Load(NamedTuple):
     nodes: int = 0
     waits: int = 0
     threads: int = 1
+    pause: int = 0
+    work: str = "kernel"
     processes: int = 1
 
 
@@ -43,6 +45,7 @@ SCENARIOS = {
     "mixed": (SHORT, LONG),
     "waiting": (WAITING, GRAPHS),
     "crowd": (SHORT, Load(1000, threads=2, processes=2)),
+    **{work: (SHORT, Load(256, work=work)) for work in ("copy", "box", "fill")},
 }
 
 
@@ -50,11 +53,12 @@ class Tenant:
     """The processes of one load. They stay off the GPU until they are told."""
 
     def __init__(self, prefix: list[str], load: Load, cleanup: contextlib.ExitStack):
-        command = [*prefix, *map(str, load[:4])]
+        command = [*prefix, *map(str, load[:-1])]
         self.processes = [
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
             for _ in range(load.processes)
         ]
+        self.slowest_ns = 0  # the 99th percentile of its waits, between its last two answers
         cleanup.callback(self.end)
 
     def tell(self, word: str) -> tuple[int, float]:
@@ -66,7 +70,7 @@ class Tenant:
                 print(word, file=process.stdin, flush=True)
             if not (answer := process.stdout.readline()):
                 sys.exit(f"a load ended with status {process.wait()}")
-            count, nanoseconds = map(int, answer.split())
+            count, nanoseconds, self.slowest_ns = map(int, answer.split())
             total += count
         return total, nanoseconds / 1e9
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import tempfile
 from pathlib import Path
@@ -27,12 +28,25 @@ def build(request):
     return request.param
 
 
-def pytest_collection_modifyitems(items):
+# What `make check` leaves out: the slow files, and all ways but one of running each case.
+SLOW = re.compile(
+    r"test_(bench|differential|doctor|fuzz|install|mem|network|relay|several_servers|stress)\.py"
+    r"|two_gibibytes|-(spinning|sync)\]|in_other_modes"
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the slow tests")
+
+
+def pytest_collection_modifyitems(config, items):
     """Only the concurrent tests are worth ThreadSanitizer's time."""
 
     def is_wanted(item):
         build = item.callspec.params.get("build") if hasattr(item, "callspec") else None
         under_tsan = build is not None and "thread" in build.sanitizers
+        if config.getoption("--quick") and SLOW.search(item.nodeid):
+            return False
         return not under_tsan or item.get_closest_marker("concurrent")
 
     items[:] = filter(is_wanted, items)

@@ -1,4 +1,4 @@
-"""Compute shares, end to end. How well the shares hold is for unit/turns.c and bench/shares.py."""
+"""Compute shares, end to end. unit/timeslice.c and bench/shares.py test how well they hold."""
 
 import os
 import re
@@ -35,12 +35,25 @@ CASES = [
 class Load:
     """A process that launches kernels for ever, and counts those that have ended."""
 
-    def __init__(self, server, tenant, microseconds=1000, nodes=0, waits=0, threads=1, env=None):
+    def __init__(
+        self,
+        server,
+        tenant,
+        microseconds=1000,
+        nodes=0,
+        waits=0,
+        threads=1,
+        pause=0,
+        work="kernel",
+        env=None,
+    ):
         before = server.workers()
         program = server.build.root / "bench/share-load"
         settings = {"CULVERT_SERVER": server.tenants[tenant], "CULVERT_SPIN": "0"}
         settings |= env or IN_ORDER
-        self.process = server.start(program, microseconds, nodes, waits, threads, env=settings)
+        self.process = server.start(
+            program, microseconds, nodes, waits, threads, pause, work, env=settings
+        )
         self.tell("warm")
         self.workers = server.workers() - before
 
@@ -102,6 +115,14 @@ def test_a_small_share_is_held_back(shared, kind):
     assert kernels_during(light, heavy, 500) < 250
     assert_passes_silently(finish(heavy.process))
     light.advance(200)
+
+
+@pytest.mark.parametrize("work", ["copy", "box", "fill"])
+def test_copies_and_fills_take_turns(shared, work):
+    heavy, light = contend(Load(shared, "heavy"), Load(shared, "light", 8, work=work))
+    wait_until(lambda: kernels_during(light, heavy, 300) < 30, "the small share is held back")
+    assert_passes_silently(finish(heavy.process))
+    light.advance(100)
 
 
 def test_tenants_on_different_gpus_take_no_turns(shared):

@@ -3,7 +3,6 @@
 // success.
 #include <pthread.h>
 
-#include "base/spans.h"
 #include "mem/ledger.h"
 #include "mem/sites.h"
 

@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <seccomp.h>
 #include <signal.h>
-#include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
 

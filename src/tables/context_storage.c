@@ -1,6 +1,5 @@
 // Values that each copy of the runtime attaches to a context.
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/handle_map.h"

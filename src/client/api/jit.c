@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "base/handle_map.h"
-#include "client/api/codecs.h"
 #include "client/api/images.h"
 #include "client/rpc/returned.h"
 

@@ -3,7 +3,6 @@
 #include "client/api/functions.h"
 #include "client/rpc/prefetch.h"
 #include "client/rpc/reply_cache.h"
-#include "client/state/captures.h"
 
 #define DEFERRED_ATTRIBUTE_LIMIT 8
 #define GRID_X_LIMIT 0x7fffffffU // the same on every device that CUDA 13 supports

@@ -89,6 +89,6 @@ __attribute__((format(printf, 3, 4))) void stream_refuse(int socket, enum outcom
 int join_socket_open(const uint8_t session[SESSION_ID_BYTES]);
 int join_socket_accept(int join_socket);
 
-// Passes the preface and the connection through the door. Returns an errno, which is ECONNREFUSED
+// Passes the preface and the connection to the session. Returns an errno, which is ECONNREFUSED
 // if there is no such session.
 int join_socket_pass(const struct preface *preface, int connection);

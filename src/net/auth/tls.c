@@ -74,7 +74,7 @@ static bool set_up(const SSL_METHOD *method)
     // Other threads may still be in OpenSSL at exit.
     OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL);
     context = SSL_CTX_new(method);
-    socket_method = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "conduit");
+    socket_method = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "transport");
     if (!context || !socket_method)
         return false;
     BIO_meth_set_write(socket_method, socket_write);

@@ -1,7 +1,6 @@
 #include "server/state/clients.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>

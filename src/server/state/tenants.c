@@ -1,6 +1,5 @@
 #include "server/state/tenants.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <openssl/sha.h>
 #include <stdio.h>

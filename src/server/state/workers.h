@@ -34,7 +34,8 @@ void workers_close(void);
 bool worker_start(enum service service, bool warm, struct tenant *tenant, const char *devices,
                   struct idle_worker *worker, char *problem, size_t capacity);
 
-bool gateway_start(struct idle_worker *gateway, char *problem, size_t capacity); // a far one
+bool gateway_start(struct idle_worker *gateway, char *problem,
+                   size_t capacity); // a server-side one
 
 // For a server-side gateway: records its client.
 void worker_note_origin(pid_t pid, const struct origin *origin);

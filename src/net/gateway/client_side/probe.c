@@ -47,7 +47,7 @@ static void add(struct candidate candidate, void *(*work)(void *candidate))
     struct candidate *added = &candidates[count++];
     *added = candidate;
     problem_set(&added->silence, "it did not answer in time");
-    if (!thread_start("canvass", work, added)) {
+    if (!thread_start("culvert-probe", work, added)) {
         problem_set(&added->silence, "no thread was left to ask it");
         finished++;
     }

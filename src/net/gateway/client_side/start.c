@@ -38,7 +38,7 @@ static void *await_client_end(void *unused)
     return unused;
 }
 
-// Unlike poll, epoll does not keep the socket open once the bridge has closed it.
+// Unlike poll, epoll does not keep the socket open once the relay has closed it.
 static bool watch_client(int client)
 {
     struct epoll_event wanted = {.events = EPOLLRDHUP};

@@ -1,4 +1,4 @@
-// The loop that both gateways run. All of the bridge's state belongs to its thread.
+// The loop that both gateways run. All of a gateway's state belongs to its thread.
 #pragma once
 #include "net/gateway/common/packet.h"
 #include "net/link/link.h"

@@ -16,5 +16,6 @@ bool joins_start(const struct join_options *orders);
 // After this it no longer touches the link.
 void joins_stop(void);
 
-// Takes the preface and the connection that a manager left at the door. Returns the socket, or -1.
+// Takes the preface and the connection that a manager left at the socket. Returns the socket, or
+// -1.
 int join_socket_take(int join_socket, struct preface *preface);
