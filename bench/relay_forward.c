@@ -1,4 +1,4 @@
-// Each direction of a connection is a flow: a thread, and a queue of packets that wait their time.
+// Each direction of a connection is a flow: a thread, and a queue of chunks that wait their time.
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -16,19 +16,19 @@
 #include "os/thread.h"
 #include "relay.h"
 
-#define PACKET_BYTES (256 * KIB)
-#define SMALL_PACKET_BYTES (32 * KIB)
+#define CHUNK_BYTES (256 * KIB)
+#define SMALL_CHUNK_BYTES (32 * KIB)
 #define PACKET_BYTES 1500
-#define CAPPED_PACKET_NS NS_PER_MS
+#define CAPPED_CHUNK_NS NS_PER_MS
 #define CUTS_PER_CUT_OF_ALL 8
 
 // A sleeper wakes up to 100 us late. So a few flows at a time poll through the last stretch before
-// a small packet is due. Bulk is not worth a core.
+// a small chunk is due. Bulk is not worth a core.
 #define POLLED_NS (200 * NS_PER_US)
 #define POLLER_LIMIT 2
 
-struct packet {
-    struct packet *next;
+struct chunk {
+    struct chunk *next;
     int64_t due;
     size_t capacity;
     size_t size; // zero for the end of the stream
@@ -41,10 +41,10 @@ struct connection;
 struct flow {
     struct connection *connection;
     int side; // reads this socket and writes the other
-    struct packet *first;
-    struct packet *last;
-    struct packet *spares;
-    size_t held;       // the capacity of the queued packets
+    struct chunk *first;
+    struct chunk *last;
+    struct chunk *spares;
+    size_t held;       // the capacity of the queued chunks
     int64_t next_read; // under a cap
     bool read_to_end;
     bool finished;
@@ -148,20 +148,20 @@ static ssize_t send_towards_cut(int socket, const char *bytes, size_t size)
     return sent;
 }
 
-static struct packet *new_packet(size_t capacity)
+static struct chunk *new_chunk(size_t capacity)
 {
-    struct packet *packet = malloc(sizeof *packet + capacity);
-    if (!packet)
+    struct chunk *chunk = malloc(sizeof *chunk + capacity);
+    if (!chunk)
         fail("out of memory");
-    *packet = (struct packet){.capacity = capacity};
-    return packet;
+    *chunk = (struct chunk){.capacity = capacity};
+    return chunk;
 }
 
-static void free_packets(struct packet *packet)
+static void free_chunks(struct chunk *chunk)
 {
-    for (struct packet *next; packet; packet = next) {
-        next = packet->next;
-        free(packet);
+    for (struct chunk *next; chunk; chunk = next) {
+        next = chunk->next;
+        free(chunk);
     }
 }
 
@@ -180,7 +180,7 @@ static int64_t arrival_of(struct msghdr *message)
     return clock_ns() - later(age, 0);
 }
 
-// When the packet's last byte is on the wire. Flows take turns, as each has few packets in line.
+// When the chunk's last byte is on the wire. Flows take turns, as each has few chunks in line.
 static int64_t pass_cap(struct flow *flow, int64_t arrival, size_t size)
 {
     if (!network.bytes_per_second)
@@ -190,24 +190,24 @@ static int64_t pass_cap(struct flow *flow, int64_t arrival, size_t size)
     int64_t end = start + (int64_t)((double)size * NS_PER_S / network.bytes_per_second);
     wire_free_at[flow->side] = end;
     pthread_mutex_unlock(&lock);
-    flow->next_read = end - CAPPED_PACKET_NS;
+    flow->next_read = end - CAPPED_CHUNK_NS;
     return end;
 }
 
 static size_t read_size(void)
 {
-    size_t capped = (size_t)(network.bytes_per_second * CAPPED_PACKET_NS / NS_PER_S);
-    return network.bytes_per_second ? min_u64(max_u64(capped, PACKET_BYTES), PACKET_BYTES)
-                                    : PACKET_BYTES;
+    size_t capped = (size_t)(network.bytes_per_second * CAPPED_CHUNK_NS / NS_PER_S);
+    return network.bytes_per_second ? min_u64(max_u64(capped, PACKET_BYTES), CHUNK_BYTES)
+                                    : CHUNK_BYTES;
 }
 
 static void take_in(struct flow *flow)
 {
     if (!flow->spares)
-        flow->spares = new_packet(PACKET_BYTES);
-    struct packet *packet = flow->spares;
+        flow->spares = new_chunk(CHUNK_BYTES);
+    struct chunk *chunk = flow->spares;
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct timespec))];
-    struct msghdr message = {.msg_iov = &(struct iovec){packet->bytes, read_size()},
+    struct msghdr message = {.msg_iov = &(struct iovec){chunk->bytes, read_size()},
                              .msg_iovlen = 1,
                              .msg_control = control,
                              .msg_controllen = sizeof control};
@@ -218,46 +218,46 @@ static void take_in(struct flow *flow)
         size = 0; // what came before a reset is still delivered
         message.msg_controllen = 0;
     }
-    if ((size_t)size <= SMALL_PACKET_BYTES) {
-        packet = new_packet(size);
-        memcpy(packet->bytes, flow->spares->bytes, size);
+    if ((size_t)size <= SMALL_CHUNK_BYTES) {
+        chunk = new_chunk(size);
+        memcpy(chunk->bytes, flow->spares->bytes, size);
     } else {
-        flow->spares = packet->next;
+        flow->spares = chunk->next;
     }
-    packet->next = NULL;
-    packet->size = size;
-    packet->sent = 0;
-    packet->due = pass_cap(flow, arrival_of(&message), size) + network.round_trip_ns / 2;
-    *(flow->first ? &flow->last->next : &flow->first) = packet;
-    flow->last = packet;
-    flow->held += sizeof *packet + packet->capacity;
+    chunk->next = NULL;
+    chunk->size = size;
+    chunk->sent = 0;
+    chunk->due = pass_cap(flow, arrival_of(&message), size) + network.round_trip_ns / 2;
+    *(flow->first ? &flow->last->next : &flow->first) = chunk;
+    flow->last = chunk;
+    flow->held += sizeof *chunk + chunk->capacity;
     flow->read_to_end = size == 0;
 }
 
 static void deliver(struct flow *flow)
 {
     int socket = flow->connection->sockets[!flow->side];
-    struct packet *packet = flow->first;
-    if (!packet->size) {
+    struct chunk *chunk = flow->first;
+    if (!chunk->size) {
         shutdown(socket, SHUT_WR);
         flow->finished = true;
         return;
     }
-    const char *rest = packet->bytes + packet->sent;
-    size_t size = packet->size - packet->sent;
+    const char *rest = chunk->bytes + chunk->sent;
+    size_t size = chunk->size - chunk->sent;
     ssize_t sent = mean_bytes_between_cuts ? send_towards_cut(socket, rest, size)
                                            : send(socket, rest, size, MSG_DONTWAIT | MSG_NOSIGNAL);
     flow->blocked = sent < 0 && errno == EAGAIN;
     flow->finished = sent < 0 && !flow->blocked; // the other flow meets the same end, and tells
-    if (sent < 0 || (packet->sent += sent) < packet->size)
+    if (sent < 0 || (chunk->sent += sent) < chunk->size)
         return;
-    flow->first = packet->next;
-    flow->held -= sizeof *packet + packet->capacity;
-    if (packet->capacity == PACKET_BYTES) {
-        packet->next = flow->spares;
-        flow->spares = packet;
+    flow->first = chunk->next;
+    flow->held -= sizeof *chunk + chunk->capacity;
+    if (chunk->capacity == CHUNK_BYTES) {
+        chunk->next = flow->spares;
+        flow->spares = chunk;
     } else {
-        free(packet);
+        free(chunk);
     }
 }
 
@@ -270,11 +270,11 @@ static void set_polling(struct flow *flow, bool wanted)
         atomic_fetch_sub(&pollers, 1);
 }
 
-// When the flow must look at its first packet again.
+// When the flow must look at its first chunk again.
 static int64_t wake_time(struct flow *flow, int64_t now)
 {
-    const struct packet *first = flow->blocked ? NULL : flow->first;
-    bool exact = first && first->size <= SMALL_PACKET_BYTES && first->due > flow->next_read;
+    const struct chunk *first = flow->blocked ? NULL : flow->first;
+    bool exact = first && first->size <= SMALL_CHUNK_BYTES && first->due > flow->next_read;
     bool near = exact && first->due - now <= POLLED_NS;
     set_polling(flow, near);
     if (!first)
@@ -345,8 +345,8 @@ static void *run_flow(void *argument)
     while (!flow->finished && !flow->connection->broken)
         advance(flow);
     set_polling(flow, false);
-    free_packets(flow->first);
-    free_packets(flow->spares);
+    free_chunks(flow->first);
+    free_chunks(flow->spares);
     leave(flow->connection);
     return NULL;
 }

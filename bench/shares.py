@@ -52,11 +52,10 @@ SCENARIOS = {
 class Tenant:
     """The processes of one load. They stay off the GPU until they are told."""
 
-    def __init__(self, prefix: list[str], load: Load, cleanup: contextlib.ExitStack):
-        command = [*prefix, *map(str, load[:-1])]
+    def __init__(self, command: list[str], count: int, cleanup: contextlib.ExitStack):
         self.processes = [
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-            for _ in range(load.processes)
+            for _ in range(count)
         ]
         self.slowest_ns = 0  # the 99th percentile of its waits, between its last two answers
         cleanup.callback(self.end)
@@ -95,13 +94,13 @@ def rates(tenants: list[Tenant], seconds: float) -> list[float]:
 
 
 @contextlib.contextmanager
-def server(culvert: str, options: list[str]) -> Iterator[dict[str, str]]:
+def server(culvert: str, shares: dict[str, int], options: list[str]) -> Iterator[dict[str, str]]:
     """Yields each tenant's address."""
     with tempfile.TemporaryDirectory() as folder:
-        sockets = {name: Path(folder, name) for name in SHARES}
+        sockets = {name: Path(folder, name) for name in shares}
         config = Path(folder, "tenants.ini")
         config.write_text(
-            "".join(f"[tenant {n}]\nsocket = {sockets[n]}\nshare = {SHARES[n]}\n" for n in SHARES)
+            "".join(f"[tenant {n}]\nsocket = {sockets[n]}\nshare = {shares[n]}\n" for n in shares)
         )
         command = [culvert, "serve", "--config", str(config), "--state", f"{folder}/state"]
         command += [f"--listen=unix:{path}" for path in sockets.values()]
@@ -147,11 +146,13 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     args = parse_arguments()
     with contextlib.ExitStack() as cleanup:
-        addresses = cleanup.enter_context(server(args.culvert, ["--sim"] if args.sim else []))
+        addresses = cleanup.enter_context(
+            server(args.culvert, SHARES, ["--sim"] if args.sim else [])
+        )
 
         def start(name: str, load: Load) -> Tenant:
             prefix = [args.culvert, "run", "--server", addresses[name], "--", args.load]
-            return Tenant(prefix, load, cleanup)
+            return Tenant([*prefix, *map(str, load[:-1])], load.processes, cleanup)
 
         # All start at once, since a process takes longer to start than some are measured.
         pairs = [list(map(start, SHARES, SCENARIOS[name])) for name, _ in args.scenarios]

@@ -75,8 +75,8 @@ def complaint(*arguments, **env):
     return line
 
 
-def preface(flags=0, strand=0, session=b"", version=1):
-    return struct.pack("<4I16s", STREAM_MAGIC, version, flags, strand, session)
+def preface(flags=0, subflow=0, session=b"", version=2):
+    return struct.pack("<4I16s", STREAM_MAGIC, version, flags, subflow, session)
 
 
 def dial(address, first_bytes=b"", source="127.0.0.1"):
@@ -96,11 +96,12 @@ def secure(connection, newest=ssl.TLSVersion.TLSv1_3):
 def verdict_from(connection):
     """The outcome, the refusal, and the session's id and secret."""
     refusal, outcome, session, secret = struct.unpack("<8x444sI8x16s32s", connection.recv(512))
+    refusal = b"" if outcome == ADMITTED else refusal  # its place holds the session's key
     return outcome, refusal.rstrip(b"\0").decode(), session, secret
 
 
-def prove(connection, secret, strand=0):
-    connection.sendall(struct.pack("<32sI20x", secret, strand))
+def prove(connection, secret, subflow=0):
+    connection.sendall(struct.pack("<32sI20x", secret, subflow))
     return verdict_from(connection)
 
 

@@ -13,6 +13,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness import ROOT, Build, Server  # noqa: E402
 from ports import reserved_port  # noqa: E402
+from tenants import Tenants  # noqa: E402
 
 # A shell's background job ignores it, and so would every program that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -82,3 +83,9 @@ def start_server(build, short_path):
 @pytest.fixture
 def server(start_server):
     return start_server()
+
+
+@pytest.fixture
+def start_tenants(build, start_server, short_path):
+    """start_tenants(keys_of_alice, *options, env={...})"""
+    return lambda *words, **more: Tenants(build, start_server, short_path, *words, **more)

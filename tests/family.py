@@ -12,12 +12,13 @@ PR_SET_CHILD_SUBREAPER = 36
 
 
 def role_of(pid):
-    """ "worker", "near" or "far" for a gateway, or else None."""
+    """ "worker", "client-side" or "server-side" for a gateway, or else None."""
     try:
         program, *words = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
+        name = Path(f"/proc/{pid}/comm").read_text()
     except OSError:
         return None
-    if program.endswith("culvert-gateway"):
+    if program.endswith("culvert-gateway") and name != "culvert-token\n":
         return words[0]
     return "worker" if program.endswith("culvert-worker") else None
 

@@ -1,4 +1,4 @@
-"""Reaching a server over a stream: addresses, TLS, refusals, sessions and the near gateway."""
+"""Reaching a server over a stream: addresses, TLS, refusals, sessions and the client's gateway."""
 
 import contextlib
 import os
@@ -157,7 +157,7 @@ def test_silent_and_foreign_clients_are_refused(listen):
     await_log(server, r"refused 127.0.0.1:\d+: it was silent for 0.5 s")
     await_log(server, "fell silent before it had identified itself")
     with dial(address, preface(version=7)) as later:
-        assert "version 1 and the client version 7" in verdict_from(later)[1]
+        assert "version 2 and the client version 7" in verdict_from(later)[1]
     with dial(address, preface(TLS | 64)) as garbled:
         assert "malformed" in verdict_from(garbled)[1]
 
@@ -175,9 +175,9 @@ def test_only_the_sessions_secret_joins_it(listen, token):
         joining = preface(TLS | JOINS, 1, session)
         for _ in range(80):
             stalled.enter_context(dial(address, joining))
-        for proof, strand, admitted in (secret_of(token), 1, 0), (secret, 2, 0), (secret, 1, 1):
+        for proof, subflow, admitted in (secret_of(token), 1, 0), (secret, 2, 0), (secret, 1, 1):
             with secure(dial(address, joining)) as second:
-                assert (prove(second, proof, strand)[0] == ADMITTED) == admitted
+                assert (prove(second, proof, subflow)[0] == ADMITTED) == admitted
     with dial(address, preface(TLS | JOINS, 1, b"another")) as lost:
         assert verdict_from(lost)[0] == FINAL
 
@@ -249,7 +249,7 @@ os.chdir("/")
 """
     client = running_client(server, address, token, prelude)
     assert not children_of(client.pid)
-    wanted = f"near\0{address}\0--detach\0".encode()
+    wanted = f"client-side\0{address}\0--detach\0".encode()
     gateways = []
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):

@@ -4,6 +4,7 @@ The probe is aimed only at files, sockets and processes that these tests make. W
 each attempt must succeed, which shows that it is the confinement that refuses it.
 """
 
+import base64
 import contextlib
 import ctypes
 import errno
@@ -15,6 +16,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from access import await_log, network_address, new_token
+from family import role_of
 from harness import Build, Server, finish, wait_until
 
 CREATE_RULESET, RESTRICT_SELF = 444, 446
@@ -36,7 +39,18 @@ needs_root = pytest.mark.skipif(not IS_ROOT, reason="needs root")
 class Site:
     """A server with two tenants and the probe, in a folder that only its user can read."""
 
-    def __init__(self, build, folder, cleanup, *options, as_root, missing=None, log=None):
+    def __init__(
+        self,
+        build,
+        folder,
+        cleanup,
+        *options,
+        as_root,
+        missing=None,
+        log=None,
+        remote=False,
+        prelude="",
+    ):
         self.folder, self.build = folder, build
         install = folder / "install"
         for part in "bin", "libexec", "lib/culvert-sim":
@@ -56,6 +70,16 @@ class Site:
             "CLOUD_PASSWORD": SECRET,
             "CUDA_LICENCE_KEY": SECRET,
         }
+        if prelude:
+            env["CUDA_VISIBLE_DEVICES"] = "GPU-c0"
+        if remote:
+            env["LD_PRELOAD"] = f"{build.preload().get('LD_PRELOAD', '')} {probe}"
+            env["CULVERT_TEST_IN_GATEWAY"] = "1"
+            self.tokens = {
+                name: new_token(build, folder / "state", name) for name in ("alice", "bob")
+            }
+            options += ("--listen=tls://127.0.0.1:0",)
+        self.remote = remote
         if missing:
             env["LD_PRELOAD"] = f"{build.preload().get('LD_PRELOAD', '')} {lesser}"
             env["CULVERT_TEST_MISSING_CALL"] = str(missing)
@@ -65,7 +89,10 @@ class Site:
         installed = Build(install)
         command = f"{become if self.user != os.geteuid() else ''} {installed.culvert}"
         starter = install / "start"
-        starter.write_text(f'#!/bin/sh\nexec {command} "$@" {f"2<>{log}" if log else ""}\n')
+        shell = "/usr/bin/env -S unshare --mount sh -e" if prelude else "/bin/sh"
+        starter.write_text(
+            f'#!{shell}\n{prelude}\nexec {command} "$@" {f"2<>{log}" if log else ""}\n'
+        )
         starter.chmod(0o755)
         installed.culvert = starter
         self.give(folder, *folder.rglob("*"))
@@ -92,6 +119,11 @@ class Site:
 
     def start(self, tenant, script=HOLD):
         env = {"CULVERT_SERVER": f"unix:{self.folder}/{tenant}", **self.build.preload()}
+        if self.remote:
+            env |= {
+                "CULVERT_SERVER": network_address(self.server),
+                "CULVERT_TOKEN": self.tokens[tenant],
+            }
         return self.server.start(sys.executable, "-c", script, env=env)
 
     def hold(self, tenant, *plan):
@@ -252,21 +284,19 @@ def test_a_denied_call_fails_and_is_named_once(open_site):
     site = open_site()
     _, errors = site.hold("alice", "unshare once", "unshare again")
     assert set(errors.values()) == {errno.ENOSYS}
+    await_log(site.server, "was denied")
     assert site.server.log().count("was denied the system call unshare") == 1
 
 
-@pytest.mark.parametrize("confined", [True, False], ids=["confined", "unconfined"])
-def test_a_worker_cannot_use_the_servers_terminal(open_site, cleanup, as_root, confined):
+def test_a_worker_cannot_use_the_servers_terminal(open_site, cleanup, as_root):
     ends = pty.openpty()
     for end in ends:
         cleanup.callback(os.close, end)
     if IS_ROOT and not as_root:
         os.fchown(ends[1], NOBODY, -1)
-    site = open_site(*([] if confined else ["--no-confine"]), log=os.ttyname(ends[1]))
-    plan = ["terminal-input", "terminal-control"]
-    assert site.allowed("alice", *plan) == ([] if confined else plan)
-    if confined:
-        assert b"denied the system call ioctl" in os.read(ends[0], 4096)
+    site = open_site(log=os.ttyname(ends[1]))
+    assert site.allowed("alice", "terminal-input", "terminal-control") == []
+    assert b"tenant alice: worker " in os.read(ends[0], 4096)
 
 
 def test_without_landlock_the_rest_holds_and_the_log_says_so_once(open_site, cleanup, as_root):
@@ -288,6 +318,83 @@ def test_a_worker_that_cannot_be_confined_refuses_its_client(open_site):
     assert "cannot confine its worker (Landlock: " in result.stderr
     assert "--no-confine" in result.stderr
     assert (site.folder / "report").read_text() == ""
+
+
+@needs_root
+def test_without_root_or_landlock_only_the_servers_user_is_served(build, short_path, cleanup):
+    site = Site(build, short_path, cleanup, as_root=False, missing=CREATE_RULESET)
+    short_path.chmod(0o755)
+    (short_path / "alice").chmod(0o666)
+    script = HOLD.replace(
+        'print(ctypes.CDLL("libcuda.so.1")',
+        'import os; cuda = ctypes.CDLL("libcuda.so.1"); os.setuid(%d); print(cuda',
+    )
+    assert finish(site.start("alice", script % NOBODY)).stdout == "0\n"
+    assert "serves only its own user" in finish(site.start("alice", script % 61001)).stderr
+
+
+@needs_landlock
+@pytest.mark.parametrize("confined", [True, False], ids=["confined", "unconfined"])
+def test_a_gateway_reaches_nothing_of_others(open_site, cleanup, confined):
+    site = open_site(*([] if confined else ["--no-confine"]), remote=True)
+    site.hold("bob")
+    (other,) = (pid for pid in site.server.workers() if role_of(pid) == "server-side")
+    state = site.folder / "state"
+    plan = [
+        *beyond_files(site, cleanup, other),
+        *(f"read {state / name}" for name in ("key.pem", "tokens", "cache/bob")),
+        f"write {state}/new",
+        f"read /proc/{other}/maps",
+        "read /etc/passwd",
+    ]
+    assert site.allowed("alice", *plan) == ([] if confined else plan)
+
+
+def writable_memory_of(pid):
+    with open(f"/proc/{pid}/mem", "rb") as memory:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            start, end = (int(edge, 16) for edge in line.split()[0].split("-"))
+            if line.split()[1] == "rw-p":
+                memory.seek(start)
+                yield memory.read(end - start)
+
+
+@needs_root
+def test_a_gateway_keeps_neither_the_key_nor_others_tokens(build, short_path, cleanup):
+    if build.sanitizers:
+        pytest.skip("the sanitizer's memory is too large to read")
+    site = Site(build, short_path, cleanup, as_root=True, remote=True)
+    site.hold("alice")
+    (gateway,) = (pid for pid in site.server.workers() if role_of(pid) == "server-side")
+    lines = (short_path / "state/key.pem").read_text().splitlines()[1:-1]
+    scalar = base64.b64decode("".join(lines))[36:68]  # where PKCS #8 has it for P-256
+    digest = (short_path / "state/tokens").read_text().splitlines()[2].split()[0][len("sha256=") :]
+    secrets = [scalar, scalar[::-1], lines[1].encode(), digest.encode(), bytes.fromhex(digest)]
+    memory = b"".join(writable_memory_of(gateway))
+    assert b"alice" in memory and [secret in memory for secret in secrets] == [False] * 5
+
+
+# Two nodes that lead to /dev/null, and the driver's word on them, in a mount namespace.
+FAKE_GPUS = """
+mount -t tmpfs none /proc/driver; mkdir {0}/dev; cp -a /dev/null /dev/zero /dev/urandom {0}/dev
+mkdir -m 1777 {0}/dev/shm
+for n in 0 1; do
+    mknod -m 666 {0}/dev/nvidia$n c 1 3; mkdir -p /proc/driver/nvidia/gpus/$n
+    printf 'GPU UUID: \\t GPU-c%d00\\nDevice Minor: \\t %d\\n' $n $((1 - n)) \\
+        >/proc/driver/nvidia/gpus/$n/information
+done
+touch {0}/dev/nvidia-uvm; mount --bind {0}/dev /dev
+"""
+
+
+@needs_root
+@needs_landlock
+def test_a_worker_opens_only_the_nodes_of_its_devices(build, short_path, cleanup):
+    prelude = FAKE_GPUS.format(short_path)
+    site = Site(build, short_path, cleanup, as_root=True, prelude=prelude)
+    assert site.allowed("alice", "write /dev/nvidia0", "write /dev/nvidia1") == [
+        "write /dev/nvidia1"
+    ]
 
 
 PATH_CALLS = """

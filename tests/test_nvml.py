@@ -63,7 +63,8 @@ def test_exports_the_header_and_needs_only_libc(build):
     ],
 )
 def test_client(two_gpus, case):
-    assert run_case(two_gpus, case).stderr == ""
+    said = run_case(two_gpus, case).stderr
+    assert "may have 2 GiB" in said if case == "rejects_bad_arguments" else said == ""
     wait_until(lambda: not two_gpus.workers(), "the workers have ended")
     assert "killed" not in two_gpus.log()
 

@@ -118,17 +118,17 @@ def greet(address, service, inquiry=(0, 0, 0, 0), user=None):
     return connection, connection.recv(512)[8:].rstrip(b"\0").decode()
 
 
-def inquire(address, verb, client=0, version=1, flags=0):
+def inquire(address, verb, client=0, version=2, flags=0):
     return greet(address, CONTROL, (version, verb, flags, client))
 
 
 def ask_as(user, address, verb, client=0):
     """The answer's refusal, and the IDs of its clients."""
-    connection, _ = greet(address, CONTROL, (1, verb, 0, client), user)
+    connection, _ = greet(address, CONTROL, (2, verb, 0, client), user)
     with connection, connection.makefile("rb") as stream:
         gpus, tenants, refusal = struct.unpack("<8x2I24x472s", stream.read(512))
-        rows = stream.read()[gpus * 216 + tenants * 120 :]
-    return refusal.rstrip(b"\0").decode(), [row[0] for row in struct.iter_unpack("<I380x", rows)]
+        rows = stream.read()[gpus * 216 + tenants * 176 :]
+    return refusal.rstrip(b"\0").decode(), [row[0] for row in struct.iter_unpack("<I412x", rows)]
 
 
 def room_at(address):
@@ -163,7 +163,7 @@ def test_ps_shows_a_client_against_its_quotas(build, start_shared):
     heading, line = alice.do("ps").splitlines()
     assert re.fullmatch(
         rf"{row['id']} +alice +{client.pid} +trainer +local +1 +[\d.]+M/4\.0G +[\d.]+M "
-        r"+[\d.]+M/256M +3 +\d+s +(running|idle)",
+        r"+[\d.]+M/256M +[\d.]+M +\d+ +3 +\d+s +(running|idle)",
         line,
     )
     assert heading.index("COMMAND") == line.index("trainer")
@@ -330,7 +330,7 @@ def test_mistakes_are_named(build, short_path, words, message):
 
 def test_other_versions_and_verbs_are_refused(server):
     for fields, message in [
-        ({"verb": LIST, "version": 2}, "control version 1 and the client version 2"),
+        ({"verb": LIST, "version": 1}, "control version 2 and the client version 1"),
         ({"verb": 0}, "does not know this command"),
         ({"verb": 99}, "does not know this command"),
         ({"verb": LIST, "flags": 2}, "does not know this command"),
@@ -387,7 +387,7 @@ def test_any_answer_is_printed_safely_or_refused(build, short_path):
         def serve():
             connection, _ = mock.accept()
             with connection:
-                connection.recv(8728, socket.MSG_WAITALL)
+                connection.recv(8752, socket.MSG_WAITALL)
                 connection.sendall(struct.pack("<2I504x", MAGIC, VERSION) + answer)
 
         thread = threading.Thread(target=serve, daemon=True)
@@ -397,11 +397,11 @@ def test_any_answer_is_printed_safely_or_refused(build, short_path):
         return result
 
     def header(*counts):
-        return struct.pack("<5I492x", 1, 0, *counts)
+        return struct.pack("<5I492x", 2, 0, *counts)
 
     with socket.create_server(str(short_path / "mock"), family=socket.AF_UNIX) as mock:
         for _ in range(5):
-            answer = header(3, 4, 20) + choice.randbytes(3 * 216 + 4 * 120 + 20 * 384)
+            answer = header(3, 4, 20) + choice.randbytes(3 * 216 + 4 * 176 + 20 * 416)
             assert len(json.loads(run(answer, "ps", "--json").stdout)["clients"]) == 20
             lines = run(answer, "top", "--count=1").stdout.split("\n")
             assert len(lines) == 2 + 5 + 6 + 21 + 1

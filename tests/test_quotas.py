@@ -5,36 +5,17 @@ import os
 import random
 import signal
 import struct
-import sys
 import time
 from pathlib import Path
 
 import pytest
-from harness import finish, wait_until
+from harness import wait_until
+from tenants import OK, OUT_OF_MEMORY, Client
 
-OK, OUT_OF_MEMORY = "0", "2"
 COSTLY = {"CULVERT_SIM_CONTEXT_COST": "1"}  # a context takes 520 MiB
 BLIND = {"CULVERT_SIM_BLIND_NVML": "1"}
 LONGER_THAN_GRACE = 3  # seconds
 ROUTES = "plain small awkward pitched async after-pool mapped mipmap stack heap context"
-
-
-class Client:
-    """quota_client.py. Calling it gives it an order, and returns its answer."""
-
-    def __init__(self, server, **env):
-        program = Path(__file__).with_name("quota_client.py")
-        before = server.workers()
-        self.process = server.start(sys.executable, program, env=server.build.preload() | env)
-        self.started = self("start")
-        self.worker = max(server.workers() - before, default=None)
-
-    def __call__(self, order):
-        print(order, file=self.process.stdin, flush=True)
-        return self.process.stdout.readline().strip()
-
-    def complaints(self):
-        return finish(self.process).stderr.splitlines()
 
 
 @pytest.fixture

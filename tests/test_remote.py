@@ -121,7 +121,7 @@ def test_a_program_that_exits_with_its_gateway_is_not_taken_for_an_outage(build,
         )
         family.awaited.add(client.pid)
         assert client.stdout.readline().startswith("ready")
-        (gateway,) = [pid for pid in family.members() if role_of(pid) == "near"]
+        (gateway,) = [pid for pid in family.members() if role_of(pid) == "client-side"]
         print(file=client.stdin, flush=True)
         os.waitid(os.P_PID, client.pid, os.WSTOPPED)
         os.kill(gateway, signal.SIGKILL)

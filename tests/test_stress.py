@@ -110,7 +110,7 @@ def test_kills_harm_no_bystander_and_leak_nothing(build, start_site):
 
     bystanders = site.bystanders()
     massacre = Massacre(site)
-    weights = {"client": 8, "worker": 8, "far": 3, "near": 1}
+    weights = {"client": 8, "worker": 8, "server-side": 3, "client-side": 1}
     massacre.run(count * 8 // 10 - 1, weights | {"manager": 2})
     massacre.run(1, {"manager": 1})
     massacre.run(count * 2 // 10, weights)  # so that one manager has time to leak

@@ -106,8 +106,9 @@ def test_revoke_takes_a_label(build, tmp_path):
 def test_version_1_file_opens_whole(build, serve, short_path):
     assert hashlib.sha256(SECRET).hexdigest() in VERSION_1
     tokens = short_path / "tokens"
-    tokens.write_text(VERSION_1)
     fingerprint = new_token(build, short_path).split("-")[2]
+    tokens.write_text(VERSION_1)
+    new_token(build, short_path)
     assert tokens.read_text().startswith(VERSION_1)  # so an older release still reads it
     new_token(build, short_path, "carol", "--memory=1g")
     assert tokens.read_text().startswith(VERSION_1.replace("tokens 1", "tokens 2"))

@@ -125,6 +125,13 @@ def test_copies_and_fills_take_turns(shared, work):
     light.advance(100)
 
 
+@pytest.mark.parametrize("rival", ["heavy", "peer"])
+def test_a_light_tenant_does_not_wait_beside_a_busy_one(shared, rival):
+    light = Load(shared, "light", 20, waits=1, pause=1000)
+    _, busy = contend(light, Load(shared, rival))
+    wait_until(lambda: kernels_during(light, busy, 300) > 100, "it runs beside the other")
+
+
 def test_tenants_on_different_gpus_take_no_turns(shared):
     elsewhere = {"CUDA_VISIBLE_DEVICES": "1"}
     heavy = Load(shared, "heavy", waits=1)
@@ -227,3 +234,10 @@ def test_the_benchmark_reports_each_scenario(build):
     result = build.run(sys.executable, ROOT / "bench/shares.py", "--sim", *programs, "short:0.3")
     assert result.returncode == 0, result.stderr
     assert re.search(r"^short +[\d.]+% +[\d.]+% ", result.stdout, re.M)
+
+
+def test_the_neighbours_benchmark_compares_with_native(build):
+    options = "--sim", "--build", build.root, "--seconds=0.2", "beside-weighty"
+    result = build.run(sys.executable, ROOT / "bench/neighbours.py", *options)
+    assert result.returncode == 0, result.stderr
+    assert re.search(r"^beside-weighty( +[\d.]+){5}$", result.stdout, re.M)

@@ -5,6 +5,11 @@ import re
 import pytest
 from harness import ROOT
 
+LIMITS_NAMED = {
+    "an_oversized_field_fails_the_message_for_good": "may have 2 GiB",
+    "all_messages_share_one_limit": "in progress 4 GiB",
+    "all_outputs_but_copies_share_a_small_limit": "256 MiB of outputs",
+}
 SEEDS = {"TEST": [0], "PROPERTY": [1, 2, 3]}
 
 
@@ -19,4 +24,5 @@ def unit_tests():
 @pytest.mark.parametrize(("name", "seed"), list(unit_tests()))
 def test_unit(build, name, seed):
     result = build.run(build.program("unit-tests"), name, seed)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert result.returncode == 0, result.stderr
+    assert LIMITS_NAMED[name] in result.stderr if name in LIMITS_NAMED else not result.stderr

@@ -95,3 +95,9 @@ void handle_map_free_all(struct handle_map *map)
     free(map->slots);
     *map = (struct handle_map){0};
 }
+
+void handle_map_release(struct handle_map *map)
+{
+    free(map->slots);
+    *map = (struct handle_map){0};
+}

@@ -25,3 +25,6 @@ void handle_map_sweep(struct handle_map *map, bool (*drop)(void *value, void *ar
 
 // Removes every entry and passes its value to free().
 void handle_map_free_all(struct handle_map *map);
+
+// Removes every entry, and frees only the map's own memory.
+void handle_map_release(struct handle_map *map);

@@ -11,16 +11,35 @@
 
 #define TEXT_LIMIT 1000
 #define ESCAPE_BYTES 4
+#define LINE_START "culvert: %s: "
 
 static const char *const level_names[] = {"error", "warn", "info", "debug", "trace"};
+
+void (*log_sink)(enum log_level level, const char *line);
+
+enum log_level log_read_level(const char **line)
+{
+    for (enum log_level level = 0; level < COUNT_OF(level_names); level++) {
+        char start[32];
+        size_t length = (size_t)snprintf(start, sizeof start, LINE_START, level_names[level]);
+        if (strncmp(*line, start, length) == 0) {
+            *line += length;
+            return level;
+        }
+    }
+    return LOG_WARN;
+}
 
 static void write_line(enum log_level level, const char *text)
 {
     char line[TEXT_LIMIT * ESCAPE_BYTES + 32];
-    size_t size = (size_t)snprintf(line, sizeof line, "culvert: %s: ", level_names[level]);
-    size += text_escape(text, TEXT_PLAIN, line + size, sizeof line - size);
+    size_t size = (size_t)snprintf(line, sizeof line, LINE_START, level_names[level]);
+    size += text_escape(text, TEXT_PLAIN, line + size, sizeof line - size - 1);
     line[size++] = '\n';
-    while (write(STDERR_FILENO, line, size) < 0 && errno == EINTR)
+    line[size] = '\0';
+    if (log_sink)
+        log_sink(level, line);
+    while (!log_sink && write(STDERR_FILENO, line, size) < 0 && errno == EINTR)
         ;
 }
 

@@ -19,6 +19,12 @@ bool log_enabled(enum log_level level);
 // Control characters are escaped, so a user's text cannot forge a line or drive the terminal.
 __attribute__((format(printf, 2, 3))) void log_line(enum log_level level, const char *format, ...);
 
+// If set, it gets each whole line in place of standard error.
+extern void (*log_sink)(enum log_level level, const char *line);
+
+// Skips the start that log_line gives a line, and returns its level. Any other line is a warning.
+enum log_level log_read_level(const char **line);
+
 #define log_error(...) log_line(LOG_ERROR, __VA_ARGS__)
 #define log_warn(...) log_line(LOG_WARN, __VA_ARGS__)
 #define log_info(...) log_line(LOG_INFO, __VA_ARGS__)

@@ -1,8 +1,11 @@
 // The commands that act on one client.
 #include <ctype.h>
+#include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "cli/common/asking.h"
+#include "os/thread.h"
 
 static uint32_t read_id(const struct command *command, const char *text)
 {
@@ -27,6 +30,33 @@ static void read_options(struct options *options, struct target *target, enum ve
         *verb = VERB_HOLD;
 }
 
+struct wait {
+    struct target target;
+    uint32_t id;
+};
+
+static void *explain_wait(void *argument)
+{
+    const struct wait *wait = argument;
+    for (bool has_explained = false; !has_explained;) {
+        sleep(1);
+        struct problem problem;
+        struct answer *answer = inquire(wait->target.address.text, VERB_LIST, 0, &problem);
+        for (size_t i = 0; answer && i < answer->client_count; i++) {
+            const struct client_row *row = &answer_clients(answer)[i];
+            if (row->id != wait->id || strcmp(row->state, "waiting for room") != 0)
+                continue;
+            log_warn("client %u waits until its GPU has %" PRIu64
+                     " MiB free; end or suspend another "
+                     "program there. The order stands if you stop waiting",
+                     row->id, row->saved / MIB);
+            has_explained = true;
+        }
+        free(answer);
+    }
+    return NULL;
+}
+
 static int act(const struct command *command, enum verb verb, char **arguments)
 {
     struct target target = {0};
@@ -35,7 +65,16 @@ static int act(const struct command *command, enum verb verb, char **arguments)
     uint32_t id = read_id(command, *options.rest++);
     read_options(&options, &target, &verb);
     options_expect_end(&options);
-    struct answer *answer = ask(command, &target, verb, id);
+    if (!asking_prepare(command, &target))
+        return EXIT_FAILURE;
+    static struct wait wait;
+    wait = (struct wait){target, id};
+    if (verb == VERB_RESUME)
+        thread_start("culvert-wait", explain_wait, &wait);
+    struct problem problem;
+    struct answer *answer = inquire(target.address.text, verb, id, &problem);
+    if (!answer)
+        log_error("%s", problem.text);
     int status = answer ? EXIT_SUCCESS : EXIT_FAILURE;
     free(answer);
     return status;

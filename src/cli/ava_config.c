@@ -55,6 +55,9 @@ static const char *read_setting(const config_setting_t *setting, struct ava_conf
 static bool read_settings(const config_setting_t *root, const char *path, struct ava_config *config,
                           struct problem *problem)
 {
+    if (!config_setting_length(root)) // a failed export must not mean the default server
+        return problem_set(
+            problem, "%.300s has no settings; write manager_address = \"HOST:PORT\"; in it", path);
     for (int i = 0; i < config_setting_length(root); i++) {
         const config_setting_t *setting = config_setting_get_elem(root, (unsigned)i);
         const char *flaw = read_setting(setting, config);

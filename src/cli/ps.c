@@ -46,6 +46,10 @@ static void put_usage(const struct usage *usage)
     put_number_unless("memory_limit", usage->gpu_limit, 0);
     put_number("pinned", usage->pinned);
     put_number_unless("pinned_limit", usage->pinned_limit, 0);
+    put_number("host_memory", usage->host);
+    put_number_unless("host_memory_limit", usage->host_limit, 0);
+    put_number("threads", usage->threads);
+    put_number_unless("thread_limit", usage->thread_limit, 0);
 }
 
 static void put_gpu(const struct gpu_row *gpu)
@@ -67,6 +71,9 @@ static void put_tenant(const struct tenant_row *tenant)
     put_number_unless("client_limit", tenant->client_limit, 0);
     put_number("suspended", tenant->suspended);
     put_usage(&tenant->usage);
+    put_number("module_cache", tenant->module_cache);
+    put_number("compile_cache", tenant->compile_cache);
+    put_number("cache_limit", tenant->cache_limit);
     put_number("share", tenant->share);
 }
 

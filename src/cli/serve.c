@@ -17,6 +17,7 @@
 #include "server/control/metrics.h"
 #include "server/manager.h"
 #include "server/sharing/warm.h"
+#include "server/state/cgroups.h"
 #include "server/state/run_folder.h"
 
 #define LONGEST_IDLE_NS (NS_PER_S * 3600 * 24 * 365)
@@ -30,6 +31,8 @@ struct serve_options {
     const char *token_file;
     const char *state;
     const char *config;
+    const char *cgroup;
+    uint64_t cache_bytes;
     bool unconfined;
     struct session_terms terms;
     int64_t suspend_idle_ns;
@@ -96,7 +99,8 @@ static void read_options(char **arguments, struct serve_options *chosen)
             !option_text(&options, "--state", &chosen->state) &&
             !option_flag(&options, "--insecure", &chosen->insecure) &&
             !option_duration(&options, "--grace", LONGEST_GRACE_NS, &chosen->terms.grace_ns) &&
-            !option_size(&options, "--cache", &chosen->terms.cache_bytes))
+            !option_size(&options, "--cache", &chosen->cache_bytes) &&
+            !option_text(&options, "--cgroup", &chosen->cgroup))
             option_unknown(&options);
     options_expect_end(&options);
     if (chosen->sim && chosen->driver)
@@ -183,14 +187,15 @@ static bool find_backend(const struct serve_options *chosen, struct backend *bac
 static bool check_tokens(const struct state *state, struct problem *problem)
 {
     struct token_store store;
-    EVP_PKEY *key = key_load_or_make(state, problem);
-    bool usable = key && token_store_read(state, &store, problem);
+    if (!token_store_read(state, &store, problem))
+        return false;
+    EVP_PKEY *key = key_is_lost(state, &store, problem) ? NULL : key_load_or_make(state, problem);
     EVP_PKEY_free(key);
-    if (!usable)
+    free(store.records);
+    if (!key)
         return false;
     if (!store.count)
         log_warn("%s has no tokens yet; `culvert token create NAME` makes one", state->folder);
-    free(store.records);
     return true;
 }
 
@@ -223,10 +228,11 @@ static bool open_listeners(const struct serve_options *chosen, struct manager_op
     return !*chosen->metrics.text || metrics_open(&chosen->metrics);
 }
 
-static bool read_config(const struct manager_options *manager)
+static bool read_config(const struct manager_options *manager, const char *cgroup)
 {
     struct problem problem;
     bool read =
+        (!cgroup || cgroups_open(cgroup, &problem)) &&
         tenants_open(manager->config, manager->listeners, manager->listener_count, &problem);
     if (!read)
         log_error("%s", problem.text);
@@ -235,7 +241,8 @@ static bool read_config(const struct manager_options *manager)
 
 static int serve(char **arguments)
 {
-    struct serve_options chosen = {.terms = {.grace_ns = -1, .cache_bytes = DEFAULT_CACHE_BYTES},
+    struct serve_options chosen = {.terms = {.grace_ns = -1},
+                                   .cache_bytes = DEFAULT_CACHE_BYTES,
                                    .socket_mode = S_IRUSR | S_IWUSR};
     read_options(arguments, &chosen);
     // The flag also binds client's gateways, which read the variable.
@@ -247,6 +254,7 @@ static int serve(char **arguments)
 
     descriptors_tidy(-1);
     struct manager_options manager = {.terms = chosen.terms,
+                                      .cache_bytes = chosen.cache_bytes,
                                       .warm_workers = chosen.warm,
                                       .suspend_idle_ns = chosen.suspend_idle_ns,
                                       .config = chosen.config,
@@ -258,7 +266,7 @@ static int serve(char **arguments)
     manager_hold_signals(chosen.config);
     run_folder_relieve(chosen.places[0].text);
     if (!open_listeners(&chosen, &manager) || !find_state(&chosen, &manager.terms.state) ||
-        !read_config(&manager)) {
+        !read_config(&manager, chosen.cgroup)) {
         close_listeners(&manager);
         return EXIT_FAILURE;
     }
@@ -275,7 +283,7 @@ const struct command serve_command = {
     .arguments = "[--listen ADDR]... [--sim | --driver FILE | --upstream ADDR] [--warm N]\n"
                  "        [--config FILE] [--no-confine] [--suspend-idle DURATION]\n"
                  "        [--state DIR] [--grace DURATION] [--cache SIZE] [--token-file FILE] "
-                 "[--insecure]\n        [--metrics HOST:PORT] [--socket-mode MODE]",
+                 "[--insecure]\n        [--metrics HOST:PORT] [--socket-mode MODE] [--cgroup DIR]",
     .summary =
         "Offer this machine's GPUs, or another server's. SIGTERM drains it, and SIGINT ends it",
     .options =
@@ -299,7 +307,8 @@ const struct command serve_command = {
         "  --warm N       keep N workers ready, each with a context on the GPU (default: "
         "0)\n" STATE_OPTION "  --grace DURATION\n"
         "                 keep a remote client's state through an outage this long (default: 60s)\n"
-        "  --cache SIZE   keep this much of each tenant's modules on disk (default: 4GiB)\n"
+        "  --cache SIZE   let each of a tenant's two caches take this much disk (default: 4GiB)\n"
+        "  --cgroup DIR   give each tenant a cgroup below this one, which is of version 2\n"
         "  --metrics HOST:PORT\n"
         "                 serve /metrics, /healthz and /readyz there, to anyone, over plain HTTP\n"
         "  --token-file FILE\n"

@@ -27,6 +27,10 @@ struct order {
 static bool find_fingerprint(const struct state *state, struct token *token,
                              struct problem *problem)
 {
+    struct token_store store;
+    if (token_store_read(state, &store, problem) && key_is_lost(state, &store, problem))
+        log_warn("a new key is made: %s", problem->text);
+    free(store.records);
     EVP_PKEY *key = key_load_or_make(state, problem);
     bool found = key && (key_fingerprint(key, token->fingerprint) ||
                          problem_set(problem, "cannot encode the key; check OpenSSL"));

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/numbers.h"
 
@@ -126,4 +128,29 @@ uint64_t machine_available_memory(void)
     if (file)
         fclose(file);
     return available;
+}
+
+static uint64_t least_above(const char *controller, const char *old_name, const char *name)
+{
+    uint64_t least = UINT64_MAX;
+    struct level level;
+    for (bool more = own_level(controller, &level); more; more = go_up(&level))
+        least = min_u64(least, number_in(&level, level.version_1 ? old_name : name, "", 0));
+    return least;
+}
+
+uint64_t machine_memory_limit(void)
+{
+    return min_u64((uint64_t)sysconf(_SC_PHYS_PAGES) * PAGE_BYTES,
+                   least_above("memory", "memory.limit_in_bytes", "memory.max"));
+}
+
+uint64_t machine_thread_limit(void)
+{
+    const struct level kernel = {.folder = "/proc/sys/kernel"};
+    struct rlimit own = {.rlim_cur = RLIM_INFINITY};
+    getrlimit(RLIMIT_NPROC, &own);
+    return min_u64(
+        min_u64(number_in(&kernel, "threads-max", "", 0), number_in(&kernel, "pid_max", "", 0)),
+        min_u64(own.rlim_cur, least_above("pids", "pids.max", "pids.max")));
 }

@@ -1,4 +1,6 @@
 #include "os/process.h"
+#include "base/clock.h"
+#include "base/numbers.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -67,4 +69,80 @@ struct pid_depth pid_depth_of(pid_t pid)
     if (!place.depth) // a sandbox's /proc may lack the line
         place = (struct pid_depth){1, (unsigned)pid, place.innermost};
     return place;
+}
+
+static FILE *open_entry(pid_t pid, const char *name)
+{
+    char path[64];
+    if (pid)
+        snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+    else
+        snprintf(path, sizeof path, "/proc/self/%s", name);
+    return fopen(path, "re");
+}
+
+struct process_usage process_usage_of(pid_t pid)
+{
+    struct process_usage usage = {0};
+    FILE *file = open_entry(pid, "status");
+    for (char line[256]; file && fgets(line, sizeof line, file);) {
+        char *value = line;
+        const char *name = strsep(&value, ":");
+        uint64_t number = value ? strtoull(value, NULL, 10) : 0;
+        if (strcmp(name, "RssAnon") == 0 || strcmp(name, "VmSwap") == 0)
+            usage.private_bytes += number * KIB;
+        else if (strcmp(name, "RssShmem") == 0)
+            usage.shared_bytes = number * KIB;
+        else if (strcmp(name, "Threads") == 0)
+            usage.threads = number;
+    }
+    if (file)
+        fclose(file);
+    return usage;
+}
+
+struct surroundings {
+    uint64_t root;  // a hash of its device and its path there
+    uint64_t mount; // of the root, which each mount namespace numbers anew
+    uint64_t users;
+    unsigned pid_depth;
+};
+
+static struct surroundings surroundings_of(pid_t pid)
+{
+    struct surroundings found = {.pid_depth = pid_depth_of(pid).depth};
+    char *line = NULL;
+    size_t capacity = 0;
+    FILE *file = open_entry(pid, "mountinfo");
+    while (file && getline(&line, &capacity, file) > 0) {
+        char *fields[5], *rest = line; // id, parent, device, root and mount point
+        for (size_t i = 0; i < COUNT_OF(fields); i++)
+            fields[i] = strsep(&rest, " ");
+        if (!rest || strcmp(fields[4], "/") != 0)
+            continue;
+        found.mount = strtoull(fields[0], NULL, 10);
+        found.root = hash_bytes(0, fields[2], (size_t)(fields[4] - fields[2]));
+    }
+    if (file)
+        fclose(file);
+    file = open_entry(pid, "uid_map");
+    for (ssize_t size; file && (size = getline(&line, &capacity, file)) > 0;)
+        found.users = hash_bytes(found.users, line, (size_t)size);
+    if (file)
+        fclose(file);
+    free(line);
+    return found;
+}
+
+uint64_t process_container(pid_t pid)
+{
+    static struct surroundings own;
+    if (!own.pid_depth)
+        own = surroundings_of(getpid());
+    struct surroundings its = pid > 0 ? surroundings_of(pid) : (struct surroundings){0};
+    if (!its.pid_depth || (!its.root && own.root))
+        return (uint64_t)clock_ns();
+    if (its.root == own.root && its.users == own.users && its.pid_depth == own.pid_depth)
+        return 0;
+    return hash_word(hash_word(its.root, its.mount), its.users + pid_depth_of(pid).innermost) | 1;
 }

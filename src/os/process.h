@@ -1,5 +1,6 @@
 // This process's descriptors, and what /proc says of any process.
 #pragma once
+#include <stdint.h>
 #include <sys/types.h>
 
 // Points the descriptor at /dev/null.
@@ -21,3 +22,17 @@ struct pid_depth {
 };
 
 struct pid_depth pid_depth_of(pid_t pid);
+
+struct process_usage {
+    uint64_t private_bytes; // with what is swapped out
+    uint64_t shared_bytes;  // of memory files
+    uint64_t threads;
+};
+
+// All zeros if it has ended. A `pid` of zero is this process.
+struct process_usage process_usage_of(pid_t pid);
+
+// Zero if the process has this one's pid namespace, user namespace and root folder. Otherwise a
+// number for its container; if that cannot be told, one that nobody else has. It reads only what
+// any user may.
+uint64_t process_container(pid_t pid);

@@ -34,3 +34,10 @@ bool own_account_open(void)
     own_ledger = ledger;
     return true;
 }
+
+bool own_ledger_open(int file)
+{
+    struct ledger *ledger = map_and_close(file, sizeof *ledger);
+    own_ledger = ledger ? ledger : own_ledger;
+    return ledger;
+}

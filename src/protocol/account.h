@@ -10,17 +10,25 @@
 #define WORKER_ACCOUNT_FD 5
 #define WORKER_LEDGER_FD 6
 
-#define ACCOUNT_VERSION 1
+#define ACCOUNT_VERSION 2 // raise it with any change to these layouts
 #define ACCOUNT_TENANT_BYTES 64
 #define LEDGER_SLOTS 4096 // the most workers that one tenant can have
 
 // What one worker holds, in bytes.
 struct ledger_slot {
-    _Atomic uint64_t gpu; // the manager corrects it by a sample that was begun after `changed`
-    _Atomic uint64_t pinned;
+    _Atomic uint64_t gpu;    // the manager corrects it by a sample that was begun after `changed`
+    _Atomic uint64_t pinned; // the host memory that its client asked for, modules included
     _Atomic uint64_t first_export; // the number of its first IPC handle; see struct export_entry
     _Atomic uint64_t promised;     // GPU memory that the driver is about to take
     _Atomic int64_t changed;       // by clock_ns; NEVER during a call that may change `gpu`
+
+    _Atomic uint64_t files;   // that a gateway has made for it, and that no call has taken yet
+    _Atomic uint64_t heap;    // its private memory, as it or the manager last measured
+    _Atomic uint32_t threads; // likewise
+
+    // The manager measures these.
+    _Atomic uint32_t gateway_threads;
+    _Atomic uint64_t gateway_heap;
 };
 
 struct account_memory {
@@ -52,9 +60,10 @@ struct account_terms {
     uint32_t ledger_slot;
     char tenant[ACCOUNT_TENANT_BYTES];
     uint32_t confined;
-    uint32_t user; // the tenant's own user and group id; zero to keep the server's
-    // The tenant's own, for the driver's compile cache; may be empty. Only the server's user can
-    // pass through the folders above it.
+    uint32_t is_gateway; // so it needs no driver
+    uint32_t user;       // the tenant's own user and group id; zero to keep the server's
+    // The tenant's own, for the driver's compile cache or a gateway's modules; may be empty. Only
+    // the server's user can pass through the folders above it.
     char cache_folder[PATH_MAX];
 };
 
@@ -66,11 +75,21 @@ struct account {
     alignas(CACHE_LINE) struct account_suspension suspension;
 };
 
+enum cache_kind {
+    CACHE_MODULES,
+    CACHE_COMPILED,
+    CACHE_KINDS
+};
+
 // What all the workers of one tenant share. The manager zeroes a slot when its worker has ended.
 struct ledger {
     _Atomic uint64_t gpu_limit; // zero is none; a reload changes these
     _Atomic uint64_t pinned_limit;
-    _Atomic uint32_t slots_used; // one more than the highest that was ever given out
+    _Atomic uint64_t host_limit;
+    _Atomic uint64_t thread_limit;
+    _Atomic uint64_t cache_limit;              // for each kind; here zero is no cache
+    _Atomic uint64_t cache_bytes[CACHE_KINDS]; // zero until they have been counted
+    _Atomic uint32_t slots_used;               // one more than the highest that was ever given out
     struct ledger_slot slots[LEDGER_SLOTS];
     struct ledger_exports exports;
     _Atomic uint64_t slot_tokens[LEDGER_SLOTS]; // equal for the clients of one token with a limit
@@ -82,3 +101,6 @@ extern struct ledger *own_ledger;
 
 // Call it first of all. False if the files are there but cannot be used.
 bool own_account_open(void);
+
+// For a gateway, which has no account. It closes the file.
+bool own_ledger_open(int file);

@@ -14,7 +14,7 @@
 #define END_STRING(array) ((array)[sizeof(array) - 1] = '\0')
 
 _Static_assert(sizeof(struct answer) == 512 && sizeof(struct gpu_row) == 216 &&
-                   sizeof(struct tenant_row) == 120 && sizeof(struct client_row) == 384,
+                   sizeof(struct tenant_row) == 176 && sizeof(struct client_row) == 416,
                "another layout needs another INQUIRY_VERSION");
 
 size_t answer_size(const struct answer *answer)

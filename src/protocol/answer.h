@@ -39,12 +39,19 @@ struct usage {
     uint64_t gpu_limit;
     uint64_t pinned;
     uint64_t pinned_limit;
+    uint64_t host; // all its memory on the server's machine
+    uint64_t host_limit;
+    uint64_t threads;
+    uint64_t thread_limit;
 };
 
 struct tenant_row {
     char name[64];
     struct usage usage;
-    uint32_t clients; // of CUDA
+    uint64_t module_cache;
+    uint64_t compile_cache;
+    uint64_t cache_limit; // for each of the two
+    uint32_t clients;     // of CUDA
     uint32_t client_limit;
     uint32_t suspended;
     uint32_t share;

@@ -36,6 +36,7 @@ struct status {
     _Atomic uint32_t faulted;
     _Atomic uint32_t has_output;     // see cvTakeOutput
     _Atomic uint32_t waits_for_room; // it was suspended, and others have taken its memory
+    _Atomic uint32_t channel_limit;  // by the threads that its tenant may still start
     int32_t driver_version;
     uint32_t error_count;
     struct error_text errors[ERROR_TEXT_LIMIT];

@@ -57,7 +57,7 @@ static char **environment_without_preloads(void)
 // In a session of its own, it gets no signal from the terminal. Returns an errno.
 static int spawn(const char *program, const char *address, int channel, pid_t *pid)
 {
-    const char *arguments[] = {program, "near", address, "--detach", NULL};
+    const char *arguments[] = {program, "client-side", address, "--detach", NULL};
     char **environment = environment_without_preloads();
     posix_spawnattr_t attributes;
     posix_spawn_file_actions_t files;

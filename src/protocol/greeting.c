@@ -22,7 +22,7 @@
 #include "protocol/layout.h"
 
 #define REQUEST_BYTES 80 // of the numbers that a client adds to the variables in its hello
-#define WELCOME_TIMEOUT_S 30
+#define WELCOME_TIMEOUT_NS (30 * NS_PER_S) // a worker has to load the driver first
 #define GATEWAY_TIMEOUTS 3 // to ask several servers, to claim room at one, and to connect
 
 static const struct preamble own_preamble = {PROTOCOL_MAGIC, PROTOCOL_VERSION};
@@ -55,6 +55,24 @@ bool variable_is_forwarded(const char *assignment)
         if (strlen(forwarded[i]) == length && memcmp(forwarded[i], assignment, length) == 0)
             return true;
     return false;
+}
+
+void hello_list_variables(char environment[HELLO_ENVIRONMENT_BYTES])
+{
+    size_t used = 0;
+    memset(environment, 0, HELLO_ENVIRONMENT_BYTES);
+    for (char **variable = environ; variable && *variable; variable++) {
+        if (!variable_is_forwarded(*variable))
+            continue;
+        size_t size = strlen(*variable) + 1;
+        if (size < HELLO_ENVIRONMENT_BYTES - used) {
+            memcpy(environment + used, *variable, size);
+            used += size;
+        } else {
+            log_warn("%.*s is ignored: the CUDA variables are limited to %d bytes in all",
+                     (int)strcspn(*variable, "="), *variable, HELLO_ENVIRONMENT_BYTES);
+        }
+    }
 }
 
 bool hello_is_valid(const struct hello *hello)
@@ -154,16 +172,20 @@ void greeting_refer(int socket, const char *address)
     socket_send(socket, &welcome, sizeof welcome, -1);
 }
 
-static void set_receive_timeout(int socket, int seconds)
+static void set_receive_timeout(int socket, int64_t limit_ns)
 {
-    struct timeval limit = {.tv_sec = seconds};
+    struct timeval limit = {limit_ns / NS_PER_S, limit_ns % NS_PER_S / NS_PER_US};
     setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
+}
+
+static int64_t timeout_or(int64_t fallback_ns)
+{
+    return setting_duration(SETTING_CONNECT_TIMEOUT, 100 * NS_PER_MS, 300 * NS_PER_S, fallback_ns);
 }
 
 int64_t greeting_timeout_ns(void)
 {
-    return setting_duration(SETTING_CONNECT_TIMEOUT, 100 * NS_PER_MS, 300 * NS_PER_S,
-                            10 * NS_PER_S);
+    return timeout_or(10 * NS_PER_S);
 }
 
 struct reply {
@@ -183,15 +205,16 @@ static void note_refusal(int socket, const struct welcome *welcome, struct reply
     text[length + (more > 0 ? (size_t)more : 0)] = '\0';
 }
 
-static bool hear_welcome(int socket, int timeout_s, int *attached, struct reply *reply)
+static bool hear_welcome(int socket, int64_t timeout_ns, int *attached, struct reply *reply)
 {
     struct welcome welcome;
     struct problem *cause = &reply->cause;
-    set_receive_timeout(socket, timeout_s);
+    set_receive_timeout(socket, timeout_ns);
     if (!socket_receive(socket, &welcome, sizeof welcome, attached))
-        return problem_set(cause, "%s; see the server's log",
-                           errno == EAGAIN ? "it did not answer in time"
-                                           : "it closed the connection");
+        return problem_set(cause, errno == EAGAIN
+                                      ? "it did not answer in time; see the server's log, or raise "
+                                        "CULVERT_CONNECT_TIMEOUT"
+                                      : "it closed the connection; see the server's log");
     if ((reply->refers = welcome.preamble.magic == REFERRAL_MAGIC))
         return problem_set(cause, "%.*s", (int)sizeof welcome.refusal, welcome.refusal);
     if (welcome.preamble.magic != PROTOCOL_MAGIC)
@@ -229,8 +252,9 @@ static int greet_server(const struct address *address, const struct hello *hello
         return -1;
     }
     socket_send(socket, hello, sizeof *hello, -1); // a refusal may be waiting even if this fails
-    return hear_welcome(socket, WELCOME_TIMEOUT_S, attached, reply) ? socket
-                                                                    : hang_up(socket, attached);
+    return hear_welcome(socket, timeout_or(WELCOME_TIMEOUT_NS), attached, reply)
+               ? socket
+               : hang_up(socket, attached);
 }
 
 static int greet_gateway(const char *servers, const struct hello *hello, int *attached,
@@ -239,8 +263,8 @@ static int greet_gateway(const char *servers, const struct hello *hello, int *at
     int socket = launch_gateway(servers, hello, &reply->cause);
     if (socket < 0)
         return -1;
-    int timeout_s = WELCOME_TIMEOUT_S + (int)(GATEWAY_TIMEOUTS * greeting_timeout_ns() / NS_PER_S);
-    return hear_welcome(socket, timeout_s, attached, reply) ? socket : hang_up(socket, attached);
+    int64_t timeout_ns = timeout_or(WELCOME_TIMEOUT_NS) + GATEWAY_TIMEOUTS * greeting_timeout_ns();
+    return hear_welcome(socket, timeout_ns, attached, reply) ? socket : hang_up(socket, attached);
 }
 
 static bool can_be_shared(int file)

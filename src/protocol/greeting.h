@@ -88,6 +88,9 @@ bool hello_is_valid(const struct hello *hello);
 // Whether a client may set this NAME=VALUE in its worker.
 bool variable_is_forwarded(const char *assignment);
 
+// Writes this process's such variables as a hello's environment.
+void hello_list_variables(char environment[HELLO_ENVIRONMENT_BYTES]);
+
 // Whether a worker started before this hello was known can serve it.
 bool hello_is_default(const struct hello *hello);
 

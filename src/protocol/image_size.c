@@ -73,7 +73,6 @@ static bool starts_with(const char *image, size_t bound, const char *magic)
 
 size_t image_size(const void *image, size_t bound)
 {
-    bound = min_u64(bound, IMAGE_SIZE_LIMIT);
     uint64_t size = starts_with(image, bound, ELFMAG)         ? elf_size(image, bound)
                     : starts_with(image, bound, FATBIN_MAGIC) ? fatbin_size(image, bound)
                                                               : strnlen(image, bound) + 1;

@@ -3,7 +3,8 @@
 #include "base/numbers.h"
 
 #define IMAGE_SIZE_LIMIT (16 * GIB)
+#define REMOTE_IMAGE_SIZE_LIMIT (2 * GIB)
 
 // The size of a cubin, a fatbin, or PTX with its zero byte. It reads no more than `bound` bytes,
-// and returns 0 if the image does not lie within them. With no known bound, pass the limit.
+// and returns 0 if the image does not lie within them.
 size_t image_size(const void *image, size_t bound);

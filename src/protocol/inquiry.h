@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define INQUIRY_VERSION 1U
+#define INQUIRY_VERSION 2U // raise it with any change to an answer's layout
 
 // These numbers are permanent.
 enum verb {

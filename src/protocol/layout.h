@@ -3,7 +3,6 @@
 #pragma once
 #include "base/numbers.h"
 
-#define TIB ((uint64_t)1 << 40)
 #define WINDOW_COUNT 4
 #define USER_ADDRESS_LIMIT (128 * TIB)
 

@@ -3,6 +3,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/log.h"
+
 static _Atomic size_t grown_bytes; // of all messages
 
 void message_release(struct message *message)
@@ -14,13 +16,22 @@ void message_release(struct message *message)
     message_init(message);
 }
 
+void message_refuse_size(struct message *message)
+{
+    log_once(LOG_WARN,
+             "refused a call: its arguments or outputs may have %zu GiB, and those of all calls in "
+             "progress %zu GiB; pass less at a time",
+             MESSAGE_LIMIT / GIB, ALL_MESSAGES_LIMIT / GIB);
+    message->failed = true;
+}
+
 bool message_grow(struct message *message, size_t more)
 {
     bool was_local = message->bytes == message->local;
-    if (message->failed || more > MESSAGE_LIMIT - message->size) {
-        message->failed = true;
+    if (!message->failed && more > MESSAGE_LIMIT - message->size)
+        message_refuse_size(message);
+    if (message->failed)
         return false;
-    }
     size_t needed = round_up(message->size + more, PAGE_BYTES) + PAGE_BYTES;
     size_t capacity =
         min_u64(max_u64(needed, round_up(message->capacity / 4 * 5, PAGE_BYTES)), MESSAGE_LIMIT);
@@ -29,7 +40,8 @@ bool message_grow(struct message *message, size_t more)
                          ? realloc(was_local ? NULL : message->bytes, capacity)
                          : NULL;
     if (!bytes) {
-        grown_bytes -= growth;
+        if (atomic_fetch_sub(&grown_bytes, growth) > ALL_MESSAGES_LIMIT)
+            message_refuse_size(message);
         message->failed = true;
         return false;
     }

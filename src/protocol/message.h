@@ -42,6 +42,7 @@ static inline void message_init(struct message *message)
 void message_release(struct message *message);
 
 bool message_grow(struct message *message, size_t more);
+void message_refuse_size(struct message *message);
 
 // Appends a field and returns it for the caller to fill; NULL on failure. Its padding is zeroed.
 static inline void *message_extend(struct message *message, size_t size)
@@ -70,7 +71,8 @@ static inline void put_word(struct message *message, uint64_t word)
 
 static inline void put_room(struct message *message, const void *output, size_t size)
 {
-    message->failed |= output && size > MESSAGE_LIMIT;
+    if (output && size > MESSAGE_LIMIT)
+        message_refuse_size(message);
     put_word(message, output ? size : BLOB_ABSENT);
 }
 

@@ -11,7 +11,6 @@ static inline bool gpu_is_limited(void)
 struct tenant_holdings {
     uint64_t gpu;       // with what is promised
     uint64_t token_gpu; // the part of that which this worker's token holds, if it has a limit
-    uint64_t pinned;
 };
 
 static inline struct tenant_holdings tenant_holdings(void)
@@ -24,7 +23,6 @@ static inline struct tenant_holdings tenant_holdings(void)
         held += own_ledger->slots[i].gpu;
         sum.gpu += held;
         sum.token_gpu += token && own_ledger->slot_tokens[i] == token ? held : 0;
-        sum.pinned += own_ledger->slots[i].pinned;
     }
     return sum;
 }

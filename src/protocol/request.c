@@ -1,9 +1,8 @@
 #include "protocol/request.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
-
-#include "base/log.h"
 
 #define SCRATCH_ALIGNMENT 128 // that of a tensor map
 
@@ -31,11 +30,12 @@ static struct scratch_block *block_create(struct budget *budget, size_t size)
         *block = (struct scratch_block){NULL, budget, size};
     else
         budget->used -= size;
-    if (!is_allowed)
-        log_once(LOG_WARN,
-                 "refused a call: one client's calls may ask for %zu MiB of outputs at a time; "
-                 "pass smaller buffers",
-                 budget->limit / MIB);
+    static atomic_flag said = ATOMIC_FLAG_INIT;
+    if (!is_allowed && !atomic_flag_test_and_set(&said)) // a CUDA worker's stderr is its client's
+        fprintf(stderr,
+                "culvert: warn: refused a call: one client's calls may ask for %zu MiB of outputs "
+                "at a time; pass smaller buffers\n",
+                budget->limit / MIB);
     return block;
 }
 

@@ -15,7 +15,10 @@
 struct roster_entry {
     pid_t worker; // 0 in an empty slot
     pid_t client;
-    uint64_t realm; // stands for a tenant and a pid namespace elsewhere; 0 for a local client
+    uint64_t realm;  // stands for a tenant and a pid namespace elsewhere; 0 for a local client
+    uint64_t tenant; // a hash of its name, and of the container if the name came from a user's id
+    uint64_t token;  // a hash of its id
+    bool is_operator;
     struct pid_depth place; // of a local client, which a confined worker cannot look up
 };
 

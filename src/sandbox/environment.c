@@ -1,10 +1,14 @@
 // A worker keeps only the server's variables that are meant for it or for the driver.
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/numbers.h"
 #include "sandbox/parts.h"
+
+#define DRIVERS_CACHE_LIMIT (4 * GIB)
 
 static const char *const kept_prefixes[] = {
     "CUDA_",         "NVIDIA_",       "__NV",           "CULVERT_",        "TZ=",
@@ -40,9 +44,14 @@ void environment_scrub(void)
 }
 
 // The cache is also the current folder, which is the way in if the tenant may not pass its parents.
-void environment_name_cache(const char *folder)
+void environment_name_cache(const char *folder, uint64_t limit)
 {
-    if (!folder)
+    char size[32];
+    const char *own = getenv("CUDA_CACHE_MAXSIZE"); // the operator's
+    snprintf(size, sizeof size, "%" PRIu64,
+             min_u64(min_u64(limit, DRIVERS_CACHE_LIMIT), own ? strtoull(own, NULL, 10) : limit));
+    setenv("CUDA_CACHE_MAXSIZE", size, true);
+    if (!folder || !limit)
         setenv("CUDA_CACHE_DISABLE", "1", true);
     else if (*folder == '/' && access(folder, W_OK) == 0)
         setenv("CUDA_CACHE_PATH", folder, true);

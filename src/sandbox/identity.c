@@ -46,15 +46,16 @@ static void note_group(const char *path, const struct stat *facts, void *argumen
         groups->ids[groups->count++] = facts->st_gid;
 }
 
-static bool become(uid_t user)
+static bool become(uid_t user, bool uses_gpu)
 {
     struct groups groups = {0};
-    devices_each(note_group, &groups);
+    if (uses_gpu)
+        devices_each(note_group, &groups);
     return setgroups(groups.count, groups.ids) == 0 && setresgid(user, user, user) == 0 &&
            setresuid(user, user, user) == 0;
 }
 
-bool identity_drop(uid_t user)
+bool identity_drop(uid_t user, bool uses_gpu)
 {
     // Only a privileged process can empty its bounding set, and no other needs to.
     for (unsigned long capability = 0; prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0;)
@@ -62,7 +63,7 @@ bool identity_drop(uid_t user)
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
     umask(S_IRWXG | S_IRWXO);
-    return (!user || become(user)) && syscall(SYS_capset, &header, none) == 0 &&
+    return (!user || become(user, uses_gpu)) && syscall(SYS_capset, &header, none) == 0 &&
            prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
 }
 

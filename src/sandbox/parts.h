@@ -14,19 +14,20 @@ void devices_each(void (*visit)(const char *path, const struct stat *facts, void
 
 // environment.c
 void environment_scrub(void);
-void environment_name_cache(const char *folder);
+void environment_name_cache(const char *folder, uint64_t limit);
 
 // identity.c
 int identity_own_folder(const char *path, uid_t user); // makes it if need be, and opens it
-bool identity_drop(uid_t user);
+bool identity_drop(uid_t user, bool uses_gpu);
 void identity_forbid_dumps(bool hide_from_own_user);
 
 // shared_memory.c: returns the tenant's folder, which stays open.
 int shared_memory_open(const struct account_terms *terms);
 void shared_memory_sweep(void);
+void shared_memory_leave(void);
 
-// paths.c: returns a Landlock ruleset. Libraries are handles from dlopen or null; folders may be
-// -1.
+// paths.c: returns a Landlock ruleset. Each library is a handle from dlopen or null, and a gateway
+// has no list of them. Folders may be -1.
 int paths_plan(int version, void *const libraries[LIBRARY_COUNT], int cache, int shared_memory);
 bool paths_restrict(int ruleset);
 

@@ -168,10 +168,14 @@ int paths_plan(int version, void *const libraries[LIBRARY_COUNT], int cache, int
     };
     if (plan.ruleset < 0)
         return -1;
-    for (size_t i = 0; i < COUNT_OF(fixed); i++)
+    for (size_t i = 0; libraries && i < COUNT_OF(fixed); i++)
         allow_matches(&plan, fixed[i].pattern, fixed[i].rights);
-    devices_each(allow_device, &plan);
-    allow_companions(&plan, libraries);
+    if (libraries) {
+        devices_each(allow_device, &plan);
+        allow_companions(&plan, libraries);
+    } else {
+        allow_matches(&plan, "{/proc/self,/sys/devices/system/cpu,/sys/kernel/mm}", READ);
+    }
     allow_core_quotas(&plan);
     allow_open(&plan, cache, OWN);
     allow_open(&plan, shared_memory, OWN);

@@ -10,6 +10,7 @@
 
 #include "base/log.h"
 #include "base/numbers.h"
+#include "os/disk.h"
 #include "sandbox/parts.h"
 #include "sandbox/support.h"
 
@@ -20,6 +21,7 @@
 #endif
 
 static int driver_folder = -1;
+static bool has_compile_cache; // as its current folder
 
 // A worker must be able to map at its client's addresses, so the ballast pushes the libraries below
 // where programs have their memory. The caller's own dlopen reports a failure.
@@ -60,23 +62,12 @@ static bool is_only_thread(void)
 #endif
 }
 
-// A shell opens its terminal for reading too.
-static bool stop_reading_terminal(void)
-{
-    if (!isatty(STDERR_FILENO))
-        return true;
-    int output = open("/proc/self/fd/2", O_WRONLY | O_NOCTTY);
-    if (output < 0) // after `su`, it belongs to another user
-        output = open("/dev/null", O_WRONLY);
-    return output >= 0 && dup2(output, STDERR_FILENO) >= 0 && close(output) == 0;
-}
-
 static int open_cache(const struct account_terms *terms)
 {
     int cache = *terms->cache_folder ? identity_own_folder(terms->cache_folder, terms->user) : -1;
     if (cache < 0 && *terms->cache_folder)
-        log_warn("tenant %s has no compile cache: %s: %s; remove it or mend its permissions",
-                 terms->tenant, terms->cache_folder, strerror(errno));
+        log_warn("tenant %s has no cache: %s: %s; remove it or mend its permissions", terms->tenant,
+                 terms->cache_folder, strerror(errno));
     return cache;
 }
 
@@ -88,38 +79,60 @@ static bool fail(struct problem *problem, const char *step)
                        step, strerror(errno));
 }
 
+// The driver evicts from its cache by itself. Counting the files takes a while, so that is done
+// after the worker's client has gone, or if it never was.
+static void size_compile_cache(const char *folder)
+{
+    _Atomic uint64_t *used = &own_ledger->cache_bytes[CACHE_COMPILED];
+    if ((has_compile_cache = folder) && !*used)
+        *used = disk_usage_of(".");
+    uint64_t room = folder ? min_u64(disk_room_for_cache("."), own_ledger->cache_limit) : 0;
+    environment_name_cache(folder, min_u64(own_ledger->cache_limit, min_u64(*used, TIB) + room));
+}
+
+void sandbox_leave(void)
+{
+    shared_memory_leave();
+    if (has_compile_cache)
+        own_ledger->cache_bytes[CACHE_COMPILED] = disk_usage_of(".");
+}
+
 bool confine(const struct account_terms *terms, const char *cuda, const char *nvml,
              struct problem *problem)
 {
     if (!terms->confined)
         return true;
+    const bool uses_gpu = !terms->is_gateway;
     void *libraries[LIBRARY_COUNT];
     environment_scrub();
-    devices_load_module();
-    preload((const char *[]){cuda, nvml}, libraries);
-    keep_driver_folder(libraries[0]);
+    if (uses_gpu) {
+        devices_load_module();
+        preload((const char *[]){cuda, nvml}, libraries);
+        keep_driver_folder(libraries[0]);
+    }
     errno = EBUSY;
     if (!is_only_thread())
         return fail(problem, "a library has started a thread");
-    if (!stop_reading_terminal())
-        return fail(problem, "leaving the terminal");
 
     int landlock = landlock_version();
     int cache = open_cache(terms);
-    int shared_memory = shared_memory_open(terms);
-    int ruleset = landlock ? paths_plan(landlock, libraries, cache, shared_memory) : -1;
+    int shared_memory = uses_gpu ? shared_memory_open(terms) : -1;
+    int ruleset =
+        landlock ? paths_plan(landlock, uses_gpu ? libraries : NULL, cache, shared_memory) : -1;
     if (landlock && ruleset < 0)
         return fail(problem, "Landlock");
-    if (!identity_drop(terms->user))
+    if (!identity_drop(terms->user, uses_gpu))
         return fail(problem, "dropping privileges");
     if ((cache < 0 ? chdir("/") : fchdir(cache)) != 0)
         return fail(problem, "changing folder");
-    environment_name_cache(cache < 0 ? NULL : terms->cache_folder);
+    if (uses_gpu) {
+        size_compile_cache(cache < 0 ? NULL : terms->cache_folder);
+        shared_memory_sweep();
+    }
     if (cache >= 0)
         close(cache);
     // Landlock already keeps workers out of each other, and the server's user may debug its own.
     identity_forbid_dumps(terms->user || !landlock);
-    shared_memory_sweep();
     if (landlock && !paths_restrict(ruleset))
         return fail(problem, "Landlock");
     return (denials_catch() && system_calls_restrict(terms->user)) || fail(problem, "seccomp");

@@ -1,4 +1,5 @@
-// Takes from a worker all that the GPU's driver does not need. docs/security.md has the reasons.
+// Takes from a worker or a gateway all the rights that it does not need. docs/security.md has the
+// reasons.
 #pragma once
 #include "base/log.h"
 #include "protocol/account.h"
@@ -13,5 +14,5 @@ bool confine(const struct account_terms *terms, const char *cuda, const char *nv
 // the tenant may not pass through the folders above.
 const char *sandbox_path_to(const char *cuda);
 
-// Removes the driver's shared memory files, as its exit handlers would have.
+// Removes the driver's shared memory files, as its exit handlers would have, and counts its cache.
 void sandbox_leave(void);

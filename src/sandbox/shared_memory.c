@@ -94,7 +94,7 @@ void shared_memory_sweep(void)
     remove_files(has_ended);
 }
 
-void sandbox_leave(void)
+void shared_memory_leave(void)
 {
     if (has_made_files)
         remove_files(is_self);

@@ -23,9 +23,10 @@ void sandbox_report(void)
         log_warn("this kernel has no Landlock, so workers can use the files that any user can; "
                  "use Linux 5.13 or later, with landlock in its lsm= list");
     else if (!version)
-        log_warn("this kernel has no Landlock and the server is not root, so workers can use all "
-                 "of this user's files, with the server's key and other tenants' caches; run it "
-                 "as root, or use Linux 5.13 or later, with landlock in its lsm= list");
+        log_warn(
+            "this kernel has no Landlock and the server is not root, so it cannot keep tenants "
+            "apart, and serves only its own user; run it "
+            "as root, or use Linux 5.13 or later, with landlock in its lsm= list");
     else if (version < LANDLOCK_WITH_TRUNCATION && geteuid() != 0)
         log_warn("this kernel's Landlock is version %d, so workers can empty this user's files "
                  "among those that they may read; use Linux 6.2 or later",

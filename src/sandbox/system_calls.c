@@ -132,6 +132,7 @@ static void add_descriptor_rules(struct filter *filter)
     for (size_t i = 0; i < COUNT_OF(ioctl_types); i++)
         allow_if(filter, CALL(ioctl), bits_are(1, IOCTL_TYPE_BITS, (unsigned)ioctl_types[i] << 8));
     allow_if(filter, CALL(ioctl), bits_are(1, BEYOND_UVM_BITS, 0));
+    allow_if(filter, CALL(utimensat), (condition){1, SCMP_CMP_EQ, 0, 0}); // of an open file
     for (size_t i = 0; i < COUNT_OF(ioctl_requests); i++)
         allow_if(filter, CALL(ioctl), is(1, ioctl_requests[i]));
     for (size_t i = 0; i < COUNT_OF(file_controls); i++)

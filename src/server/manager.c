@@ -8,17 +8,20 @@
 
 #include "base/log.h"
 #include "sandbox/support.h"
+#include "server/accept/admission.h"
 #include "server/accept/gateways.h"
 #include "server/accept/handshakes.h"
 #include "server/accept/private_users.h"
 #include "server/control/commands.h"
 #include "server/control/metrics.h"
+#include "server/sharing/host_usage.h"
 #include "server/sharing/placement.h"
 #include "server/sharing/quotas.h"
 #include "server/sharing/suspension.h"
 #include "server/sharing/timeslice.h"
 #include "server/sharing/warm.h"
 #include "server/state/gpus.h"
+#include "server/state/log_queue.h"
 #include "server/state/run_folder.h"
 
 static enum {
@@ -55,11 +58,10 @@ static void reload(const struct manager_options *options)
         return;
     }
     // Running jobs and warm workers have the devices that their tenants had.
-    for (struct client *at = clients_first(); at; at = at->next)
-        at->job = 0;
+    gpus_forget_jobs();
     warm_close();
     warm_open(course == SERVING ? options->warm_workers : 0);
-    dprintf(STDOUT_FILENO, "reloaded the config\n");
+    announce("reloaded the config\n");
 }
 
 static void start_draining(void)
@@ -70,10 +72,10 @@ static void start_draining(void)
     warm_open(0);
     run_folder_mark_draining();
     if (clients_count(NULL))
-        dprintf(STDOUT_FILENO,
-                "draining: waiting for %zu client%s; SIGTERM again leaves them running, and SIGINT "
-                "ends them\n",
-                clients_count(NULL), clients_count(NULL) == 1 ? "" : "s");
+        announce(
+            "draining: waiting for %zu client%s; SIGTERM again leaves them running, and SIGINT "
+            "ends them\n",
+            clients_count(NULL), clients_count(NULL) == 1 ? "" : "s");
 }
 
 static void take_signals(int signals, short events, void *argument)
@@ -110,9 +112,11 @@ static bool serve(void)
         commands_step();
         metrics_step();
         quotas_step();
+        host_usage_step();
         warm_step();
         suspension_step();
         timeslice_step();
+        log_queue_step();
         if (!goes_on())
             return true;
         if (!loop_turn())
@@ -126,6 +130,7 @@ bool manager_run(struct manager_options *options)
 {
     bool served = false;
     manager_is_private = options->private_to;
+    log_queue_open();
     int signals = signalfd(-1, &held_signals, SFD_CLOEXEC | SFD_NONBLOCK);
     if (signals < 0) {
         log_error("the server cannot receive signals: %s; raise `ulimit -n`", strerror(errno));
@@ -136,11 +141,13 @@ bool manager_run(struct manager_options *options)
             run_folder_open(options->listeners[0].address.text);
         if (options->confines && !*options->backend.upstream)
             sandbox_report();
+        tenants_set_defaults(options->cache_bytes);
         clients_open(&(struct confinement){options->confines, options->terms.state});
         clients_take_over(worker_adopt);
         gpus_start(&options->backend);
         handshakes_open(options->listeners, options->listener_count);
         suspension_open(options->suspend_idle_ns);
+        admission_open(options->confines && !*options->backend.upstream);
         gateways_open(&options->terms);
         warm_open(options->warm_workers);
         if (options->private_to)
@@ -159,5 +166,6 @@ bool manager_run(struct manager_options *options)
     if (course != LEAVING)
         workers_close();
     run_folder_close(course == LEAVING);
+    log_queue_close();
     return served;
 }

@@ -9,6 +9,7 @@ struct manager_options {
     size_t listener_count;
     struct backend backend;
     struct session_terms terms;
+    uint64_t cache_bytes; // for a tenant whose section does not say
     unsigned warm_workers;
     int64_t suspend_idle_ns; // zero is never
     const char *config;      // its path, or null

@@ -1,4 +1,5 @@
 // A worker serves one client process, and ends when its connection does.
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -6,6 +7,7 @@
 #include "base/log.h"
 #include "os/socket.h"
 #include "protocol/account.h"
+#include "protocol/channel.h"
 #include "sandbox/sandbox.h"
 #include "worker/api/callbacks.h"
 #include "worker/api/codecs.h"
@@ -20,6 +22,8 @@
 #include "worker/policy/suspend/suspend.h"
 
 #define EXIT_USAGE 2
+#define THREAD_SLACK 16
+#define THREAD_CHECK_MS 100
 
 static char refusal[sizeof((struct welcome){0}).refusal];
 
@@ -84,17 +88,36 @@ static bool obey(const struct control *control, int file)
     return done;
 }
 
+static _Noreturn void abandon(const char *cause)
+{
+    log_error("a worker is ending: %s", cause);
+    _exit(EXIT_FAILURE);
+}
+
+// Near the limit, it looks now and then whether the tenant's other workers have made room.
+static void await_control(int client, unsigned channels)
+{
+    while (host_offer_channels(channels) < THREAD_SLACK &&
+           poll(&(struct pollfd){client, POLLIN, 0}, 1, THREAD_CHECK_MS) == 0)
+        ;
+}
+
 // Ends with _exit: the driver's exit handlers would wait for work that nobody wants any more.
 static _Noreturn void serve(int client)
 {
     files_start(client);
     channels_start();
     struct control control;
+    unsigned channels = 0;
     for (int file; socket_receive(client, &control, sizeof control, &file);) {
-        if (!obey(&control, file)) {
-            log_error("a worker is ending: it cannot open a channel; check `ulimit -u` and -n");
-            _exit(EXIT_FAILURE);
-        }
+        if (!obey(&control, file))
+            abandon("it cannot open a channel; check `ulimit -u` and -n");
+        channels += control.kind == CONTROL_CHANNEL;
+        if (control.kind == CONTROL_CHANNEL &&
+            host_offer_channels(channels) < -(int64_t)CHANNEL_LIMIT / 8)
+            abandon("its client starts threads far past its tenant's `threads`");
+        if (status->channel_limit < channels + THREAD_SLACK)
+            await_control(client, channels);
     }
     own_account->is_ending = true;
     sandbox_leave();
@@ -126,6 +149,7 @@ int main(int argc, char **argv)
         _exit(EXIT_SUCCESS);
     }
     quota_open_slot();
+    host_offer_channels(0);
     greeting_admit(client, status_file);
     close(status_file);
     suspension_start(argv[2], handlers);

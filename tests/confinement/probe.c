@@ -12,6 +12,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
@@ -39,6 +40,14 @@ __attribute__((constructor)) static void open_files(void)
     plan = openat(folder, "plan", O_RDONLY);
     report = openat(folder, "report", O_WRONLY | O_APPEND);
     close(folder);
+}
+
+// A gateway closes all descriptors as it starts, and calls this next.
+EXPORTED sighandler_t signal(int number, sighandler_t handler)
+{
+    if (number == SIGXFSZ)
+        open_files();
+    return ((__typeof__(signal) *)dlsym(RTLD_NEXT, "signal"))(number, handler);
 }
 
 static int number(const char *text)
@@ -162,7 +171,7 @@ static long attempt(const char *verb, const char *object)
     abort();
 }
 
-EXPORTED CUresult cuInit(unsigned Flags)
+static void follow_plan(void)
 {
     char text[8192] = "";
     sigset_t all;
@@ -176,6 +185,23 @@ EXPORTED CUresult cuInit(unsigned Flags)
         dprintf(report, "%d\n", error);
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+// Preloaded into a server, it acts in each gateway, which calls this once it serves its client.
+EXPORTED int eventfd(unsigned count, int flags)
+{
+    static bool has_acted;
+    if (strcmp(program_invocation_short_name, "culvert-gateway") == 0 && !has_acted) {
+        has_acted = true;
+        follow_plan();
+    }
+    return (int)syscall(SYS_eventfd2, count, flags);
+}
+
+EXPORTED CUresult cuInit(unsigned Flags)
+{
+    if (!getenv("CULVERT_TEST_IN_GATEWAY"))
+        follow_plan();
     return ((__typeof__(cuInit) *)dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuInit"))(Flags);
 }
 

@@ -190,6 +190,7 @@ def test_the_api_server_accepts_the_chart_for_gpu_nodes(cluster):
     release = "9" * 53
     values = {"gpus": 8, "runtimeClassName": "nvidia", "extraArgs": ["--warm", 2]}
     values |= {"resources": {"limits": {"memory": "64Gi"}}, "nodeSelector": {"pool": "a"}}
+    values |= {"gpuNodeSelector": {"nvidia.com/gpu.present": "true"}}
     for name, given in ("gpus", {}), (f"a{release[1:]}", values):
         options = "-n=culvert", "-f", cluster.file_with(given)
         manifest = cluster.host.folder / "manifest.yaml"
@@ -215,7 +216,7 @@ def test_the_example_gets_a_gpu_from_the_charts_server(host, cluster, image):
     cluster.kubectl("create", "-n=team", "--validate=strict", "-f", EXAMPLE)
 
     service = cluster.get("culvert", "service/culvert-servers")["spec"]
-    assert service["clusterIP"] == "None"
+    assert service["clusterIP"] == "None" and service["publishNotReadyAddresses"]
     assert service["selector"].items() <= template["metadata"]["labels"].items()
     server_pod = Pod(cluster, "culvert", cluster.get("culvert", "pod/server")["spec"])
     server = server_pod.start("--name=server")

@@ -175,3 +175,23 @@ def test_gvisor(host, server):
     script = "uname -r; saxpy"
     output = run(host, *with_bind_mounts(host, server), "sh", "-ec", script, engine=engine)
     assert RIGHT in output and os.uname().release not in output
+
+
+def test_a_containers_root_cannot_see_or_kill_anothers_client(host, server):
+    def clients(output):
+        return [line.split()[0] for line in output.splitlines()[1:]]
+
+    culvert, place = host.prefix / "bin/culvert", f"--server={server.address}"
+    mounts = (
+        f"--volume={host.prefix}:{host.prefix}:ro",
+        f"--volume={server.socket.parent}:{server.socket.parent}",
+    )
+    hold = "timeout", "20", "cases", "hold_memory_in_a_blocked_call"
+    other = host.start(*GPU, IMAGE, *hold)
+    wait_until(lambda: clients(output_of(host.run(culvert, "ps", place))), "the other has a client")
+    (worker,) = clients(output_of(host.run(culvert, "ps", place)))
+    assert clients(run(host, *GPU, *mounts, IMAGE, culvert, "ps", place)) == []
+    result = finish(host.start(*GPU, *mounts, IMAGE, culvert, "kill", place, worker))
+    assert result.returncode == 1 and "no client has the ID" in result.stderr
+    output_of(host.run(culvert, "kill", place, worker))
+    assert finish(other).stdout == "holding\n"

@@ -243,3 +243,19 @@ def test_store_out_of_reach_fails_the_job_and_spares_the_node(cluster):
         cluster.await_idle()
     finally:
         cluster.use_token_commands(working)
+
+
+def test_a_failure_of_squeue_is_shown_to_the_job(cluster):
+    settings = cluster.scripts / "culvert.conf"
+    before = settings.read_text()
+    broken = cluster.folder / "broken"
+    broken.mkdir()
+    (broken / "squeue").write_text("#!/bin/sh\necho no controller >&2; exit 1\n")
+    (broken / "squeue").chmod(0o755)
+    try:
+        settings.write_text(f"{before}PATH={broken}:$PATH\n")
+        shown = cluster.output("srun", "--gres=culvert:1G", "env", user=USER)
+        assert "gets no remote GPU: squeue: no controller" in shown and "CULVERT_TOKEN" not in shown
+        cluster.await_idle()
+    finally:
+        settings.write_text(before)

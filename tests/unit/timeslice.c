@@ -3,6 +3,7 @@
 
 #include "server/sharing/timeslice_policy.h"
 #include "unit.h"
+#include "worker/policy/timeslice/load.h"
 #include "worker/policy/timeslice/pace.h"
 
 #define STEP_NS (100 * NS_PER_US)
@@ -12,10 +13,14 @@
 struct model_tenant {
     struct contender contender;
     struct pace pace;
+    struct load load;
     int64_t kernels[2]; // it launches these two lengths, in runs of `run_length`
     uint64_t run_length;
     bool wants;
     bool waits_for_each;
+    int64_t pause; // after each wait
+    int64_t idle_until;
+    int64_t held;           // at a closed gate
     uint64_t blocked_until; // its work stands still until it has made this many launches
     uint64_t launched;
     uint64_t ended;
@@ -35,6 +40,7 @@ static struct model_tenant *add_tenant(unsigned share, int64_t kernel)
     contest_charge(&contest, now);
     contest_join(&contest, &tenant->contender, now);
     tenant->contender.share = share;
+    tenant->contender.contexts = 1;
     tenant->kernels[0] = tenant->kernels[1] = kernel;
     tenant->run_length = 1;
     tenant->wants = true;
@@ -49,7 +55,7 @@ static unsigned kind_at(const struct model_tenant *tenant, uint64_t launch)
 
 static bool has_launch(const struct model_tenant *tenant)
 {
-    return tenant->wants &&
+    return tenant->wants && now >= tenant->idle_until &&
            tenant->launched - tenant->ended < (tenant->waits_for_each ? 1 : QUEUE_LIMIT);
 }
 
@@ -76,6 +82,13 @@ static void run_worker(struct model_tenant *tenant)
     }
     if (tenant->pace.open.count)
         mark(tenant);
+    bool is_held = has_launch(tenant) && tenant->contender.gate == GATE_CLOSED;
+    tenant->held += is_held ? STEP_NS : 0;
+    load_note(&tenant->load,
+              tenant->pace.oldest ? LOAD_WORKING
+              : is_held           ? LOAD_HELD
+                                  : LOAD_IDLE,
+              tenant->contender.rivals, now);
 }
 
 static bool can_run(const struct model_tenant *tenant)
@@ -98,6 +111,7 @@ static void run_gpu(void)
         if (!can_run(each)) {
             each->used -= each->progress;
             each->progress = 0;
+            each->idle_until = now + each->pause;
         }
     }
 }
@@ -111,7 +125,8 @@ static void run_manager(void)
     for (unsigned i = 0; i < tenant_count; i++) {
         const struct contender *contender = &tenants[i].contender;
         waits[i] = has_launch(&tenants[i]) && contender->gate == GATE_CLOSED;
-        busy[i] = tenants[i].pace.oldest && contender->gate != GATE_FREE;
+        busy[i] = tenants[i].pace.oldest && contender->gate <= GATE_OPEN;
+        changed |= contender->gate == GATE_SHARED && tenants[i].load.level > contender->load + 100;
         changed |= waits[i] != contender->waits || busy[i] != contender->busy;
     }
     if (!changed && now < deadline)
@@ -120,18 +135,21 @@ static void run_manager(void)
     for (unsigned i = 0; i < tenant_count; i++) {
         tenants[i].contender.waits = waits[i];
         tenants[i].contender.busy = busy[i];
+        tenants[i].contender.has_launched = tenants[i].wants;
+        tenants[i].contender.load =
+            tenants[i].contender.gate == GATE_FREE ? 0 : (unsigned)tenants[i].load.level;
     }
     deadline = contest_decide(&contest, now);
     unsigned open = 0;
     for (unsigned i = 0; i < tenant_count; i++)
-        open += tenants[i].contender.gate != GATE_CLOSED;
+        open += tenants[i].contender.gate == GATE_OPEN;
     EXPECT(open <= 1 && deadline > now);
 }
 
 static void run_for(int64_t length)
 {
     for (unsigned i = 0; i < tenant_count; i++)
-        tenants[i].used = 0;
+        tenants[i].used = tenants[i].held = 0;
     for (int64_t end = now + length; now < end; now += STEP_NS) {
         for (unsigned i = 0; i < tenant_count; i++)
             run_worker(&tenants[i]);
@@ -171,7 +189,8 @@ PROPERTY(busy_tenants_get_their_shares_over_ten_seconds)
         for (unsigned i = 0; i < tenant_count; i++) {
             int64_t due = 10 * NS_PER_S * tenants[i].contender.share / shares;
             EXPECT(llabs(tenants[i].used - due) < 300 * NS_PER_MS);
-            EXPECT(llabs(tenants[i].used - tenants[i].contender.charged) < 200 * NS_PER_MS);
+            EXPECT(tenants[i].contender.gate == GATE_FREE ||
+                   llabs(tenants[i].used - tenants[i].contender.charged) < 200 * NS_PER_MS);
             total += tenants[i].used;
         }
         EXPECT(total > 9700 * NS_PER_MS);
@@ -210,10 +229,42 @@ PROPERTY(an_idle_tenant_gives_way_and_earns_nothing)
     EXPECT(llabs(busy->used - NS_PER_S / 4) < 2 * TURN_NS);
 }
 
+PROPERTY(a_light_tenant_never_waits_for_a_turn)
+{
+    for (int round = 0; round < 8; round++, start_again()) {
+        for (uint64_t busy = random_below(&dice, 3); busy--;)
+            add_tenant(1 + random_below(&dice, 5), random_kernel());
+        unsigned first = tenant_count;
+        while (tenant_count < TENANT_LIMIT) {
+            struct model_tenant *light = add_tenant(1 + random_below(&dice, 5), STEP_NS);
+            light->waits_for_each = true;
+            light->pause = 5 * STEP_NS;
+        }
+        run_for(NS_PER_S);
+        for (unsigned i = first; i < TENANT_LIMIT; i++)
+            EXPECT(tenants[i].held <= STEP_NS && tenants[i].used > 50 * NS_PER_MS);
+    }
+}
+
+TEST(equal_tenants_are_left_to_the_driver_unless_one_has_more_contexts)
+{
+    struct model_tenant *first = add_tenant(2, NS_PER_MS);
+    struct model_tenant *second = add_tenant(2, NS_PER_MS);
+    run_for(NS_PER_S);
+    EXPECT(first->contender.gate == GATE_FREE && second->contender.gate == GATE_FREE);
+    first->contender.contexts = 2;
+    first->contender.load = second->contender.load = FULL_LOAD;
+    contest_decide(&contest, now);
+    EXPECT(first->contender.gate == GATE_SHARED && second->contender.gate == GATE_SHARED);
+    first->contender.load = 2 * FULL_LOAD;
+    contest_decide(&contest, now);
+    EXPECT(first->contender.takes_turns && second->contender.takes_turns);
+}
+
 TEST(debt_outlasts_a_pause)
 {
     struct model_tenant *debtor = add_tenant(1, NS_PER_MS);
-    struct model_tenant *other = add_tenant(1, NS_PER_MS);
+    struct model_tenant *other = add_tenant(2, NS_PER_MS);
     debtor->kernels[0] = debtor->kernels[1] = 240 * NS_PER_MS;
     debtor->waits_for_each = true;
     while (!debtor->launched)
@@ -223,7 +274,7 @@ TEST(debt_outlasts_a_pause)
     debtor->wants = true;
     run_for(200 * NS_PER_MS);
     EXPECT(debtor->used == 0 && other->used > 190 * NS_PER_MS);
-    run_for(100 * NS_PER_MS);
+    run_for(400 * NS_PER_MS);
     EXPECT(debtor->used > 0);
 }
 

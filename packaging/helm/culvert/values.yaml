@@ -23,8 +23,10 @@ sim: false
 # More options for `culvert serve`, such as [--warm, "2"].
 extraArgs: []
 
-gpuNodeSelector:
-  nvidia.com/gpu.present: "true"
+# A server runs only where there is a GPU. In a cluster with other nodes too, name the GPU nodes, or the
+# others get pods that stay pending and hold up updates. NVIDIA's GPU Operator sets
+# nvidia.com/gpu.present: "true"; its plain device plugin sets no label.
+gpuNodeSelector: {}
 nodeSelector: {}
 tolerations:
   - key: nvidia.com/gpu

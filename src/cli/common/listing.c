@@ -71,6 +71,10 @@ static void fill_tenant(const void *rows, size_t row, char cells[COLUMN_LIMIT][C
     spell_use(*cells++, tenant->usage.gpu, tenant->usage.gpu_limit);
     spell_size(*cells++, tenant->usage.measured);
     spell_use(*cells++, tenant->usage.pinned, tenant->usage.pinned_limit);
+    spell_use(*cells++, tenant->usage.host, tenant->usage.host_limit);
+    snprintf(*cells++, CELL_BYTES, tenant->usage.thread_limit ? "%" PRIu64 "/%" PRIu64 : "%" PRIu64,
+             tenant->usage.threads, tenant->usage.thread_limit);
+    spell_size(*cells++, tenant->module_cache + tenant->compile_cache);
     snprintf(*cells, CELL_BYTES, "%u", tenant->share);
 }
 
@@ -86,6 +90,8 @@ static void fill_client(const void *rows, size_t row, char cells[COLUMN_LIMIT][C
     spell_use(*cells++, client->usage.gpu, client->usage.gpu_limit);
     spell_size(*cells++, client->usage.measured);
     spell_use(*cells++, client->usage.pinned, client->usage.pinned_limit);
+    spell_size(*cells++, client->usage.host);
+    snprintf(*cells++, CELL_BYTES, "%" PRIu64, client->usage.threads);
     snprintf(*cells++, CELL_BYTES, "%u", client->share);
     spell_age(*cells++, client->age_s);
     if (*client->blocker)
@@ -104,16 +110,17 @@ void list_gpus(struct page *page, const struct answer *answer)
 void list_tenants(struct page *page, const struct answer *answer)
 {
     static const char *const headings[] = {"TENANT", "CLIENTS", "SUSPENDED", "MEMORY",
-                                           "NVML",   "PINNED",  "SHARE",     NULL};
+                                           "NVML",   "PINNED",  "HOST",      "THREADS",
+                                           "CACHES", "SHARE",   NULL};
     page_table(
         page, &(struct table){headings, answer->tenant_count, fill_tenant, answer_tenants(answer)});
 }
 
 void list_clients(struct page *page, const struct answer *answer)
 {
-    static const char *const headings[] = {"ID",   "TENANT", "PID",  "COMMAND", "ADDRESS",
-                                           "GPUS", "MEMORY", "NVML", "PINNED",  "SHARE",
-                                           "AGE",  "STATE",  NULL};
+    static const char *const headings[] = {"ID",      "TENANT", "PID",  "COMMAND", "ADDRESS",
+                                           "GPUS",    "MEMORY", "NVML", "PINNED",  "HOST",
+                                           "THREADS", "SHARE",  "AGE",  "STATE",   NULL};
     page_table(
         page, &(struct table){headings, answer->client_count, fill_client, answer_clients(answer)});
 }

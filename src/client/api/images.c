@@ -61,6 +61,12 @@ static CUresult send_part(const void *bytes, size_t size, struct sent_image *sen
 {
     if (!size || sent->facts.part_count == IMAGE_PART_LIMIT)
         return CUDA_ERROR_INVALID_IMAGE;
+    if (size > (connection.remote ? REMOTE_IMAGE_SIZE_LIMIT : IMAGE_SIZE_LIMIT)) {
+        log_error("refused a module of %zu MiB: one may have %zu GiB, or %zu GiB over a network; "
+                  "split it, or build it for fewer GPUs",
+                  size / MIB, IMAGE_SIZE_LIMIT / GIB, REMOTE_IMAGE_SIZE_LIMIT / GIB);
+        return CUDA_ERROR_INVALID_IMAGE;
+    }
     struct search search = {{(uintptr_t)bytes, size}, -1, 0};
     if (size >= SHARE_BY_FILE_BYTES)
         maps_walk(open_if_inside, &search);
@@ -83,7 +89,7 @@ static CUresult send_part(const void *bytes, size_t size, struct sent_image *sen
 
 static CUresult send_unbounded(const void *image, struct sent_image *sent)
 {
-    return send_part(image, image ? image_size(image, IMAGE_SIZE_LIMIT) : 0, sent);
+    return send_part(image, image ? image_size(image, TIB) : 0, sent);
 }
 
 CUresult image_send(const void *image, struct sent_image *sent)

@@ -72,6 +72,11 @@ static struct channel *make_channel(void)
     struct channel *channel = NULL;
     if (channel_count == CHANNEL_LIMIT)
         log_once(LOG_ERROR, "more than %d threads use CUDA at once; use fewer", CHANNEL_LIMIT);
+    else if (channel_count >= connection.status->channel_limit)
+        log_once(
+            LOG_ERROR,
+            "another thread cannot use CUDA: its tenant has all the threads that it is allowed "
+            "at the server; use fewer, or ask the operator to raise `threads`");
     else
         channel = calloc(1, sizeof *channel);
     if (channel && channel_connect(&channel->end, CHANNEL_ASKS, channel_count)) {

@@ -26,24 +26,6 @@ static char problem[1200];
 static bool start_tried;
 static CUresult start_result;
 
-static void list_variables(char environment[HELLO_ENVIRONMENT_BYTES])
-{
-    size_t used = 0;
-    memset(environment, 0, HELLO_ENVIRONMENT_BYTES);
-    for (char **variable = environ; variable && *variable; variable++) {
-        if (!variable_is_forwarded(*variable))
-            continue;
-        size_t size = strlen(*variable) + 1;
-        if (size < HELLO_ENVIRONMENT_BYTES - used) {
-            memcpy(environment + used, *variable, size);
-            used += size;
-        } else {
-            log_warn("%.*s is ignored: the CUDA variables are limited to %d bytes in all",
-                     (int)strcspn(*variable, "="), *variable, HELLO_ENVIRONMENT_BYTES);
-        }
-    }
-}
-
 static void disconnect(void)
 {
     if (server >= 0)
@@ -74,7 +56,7 @@ static bool greet(void)
     pthread_once(&once, watch_forks);
     hello.service = SERVICE_CUDA;
     address_space_hold(&hello);
-    list_variables(hello.environment);
+    hello_list_variables(hello.environment);
     int status_file;
     server = greeting_connect(&hello, &status_file, problem, sizeof problem);
     if (server < 0)
@@ -107,7 +89,7 @@ const struct status *connection_greet(void)
 static bool variables_changed(void)
 {
     static char now[HELLO_ENVIRONMENT_BYTES];
-    list_variables(now);
+    hello_list_variables(now);
     return memcmp(now, hello.environment, sizeof now) != 0;
 }
 
@@ -145,10 +127,14 @@ bool connection_worker_is_gone(void)
 
 CUresult connection_lose(void)
 {
-    const char *loss = connection.remote && *connection.remote->loss
-                           ? connection.remote->loss
-                           : "the worker that held this process's GPU state has ended; see the "
-                             "server's log, and start the program again";
+    const char *loss =
+        !connection.remote ? "the worker that held this process's GPU state has ended; see the "
+                             "server's log, and start the program again"
+        : *connection.remote->loss
+            ? connection.remote->loss
+            : "the gateway that carried this process's calls, culvert-gateway on this machine, has "
+              "ended; "
+              "look for what killed it, such as a lack of memory, and start the program again";
     log_once(LOG_ERROR, "%.*s", (int)sizeof connection.remote->loss, loss);
     CUresult running = CUDA_SUCCESS;
     atomic_compare_exchange_strong(&connection.refusal, &running, CUDA_ERROR_DEVICE_UNAVAILABLE);

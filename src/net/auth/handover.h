@@ -1,6 +1,7 @@
 // What passes between the manager and a server-side gateway, on WORKER_MANAGER_FD. The manager
 // sends a handover with the connection attached. Once the client has proved itself the gateway
-// sends its origin, and later its hello, with the socket for the worker attached.
+// sends its origin. It gets its terms with the tenant's ledger, and then one byte with the tenant's
+// log. Later it sends its hello, with the socket for the worker attached.
 #pragma once
 #include "net/auth/network.h"
 #include "net/auth/stream.h"
@@ -12,7 +13,6 @@
 struct session_terms {
     struct state state; // with an empty folder if the server has none
     int64_t grace_ns;
-    uint64_t cache_bytes; // for each tenant
 };
 
 struct handover {
@@ -33,7 +33,18 @@ struct origin {
     uid_t uid;
     uint64_t machine;
     char command[PROCESS_NAME_BYTES];
-    uint64_t party; // as in struct hello_label
+    uint64_t party; // as in struct hello
+
+    // The manager finds these out.
+    uint64_t container; // as in struct peer
+    bool is_operator;
+    pid_t gateway; // zero without one
+};
+
+struct gateway_terms {
+    struct account_terms account;
+    struct problem refusal; // empty if it may go on
+    uint32_t outcome;       // of a refusal
 };
 
 #define LOCAL_TENANT_PREFIX "uid:"

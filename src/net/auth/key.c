@@ -1,6 +1,7 @@
 #include "net/auth/key.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <openssl/ec.h>
 #include <openssl/pem.h>
 #include <openssl/sha.h>
@@ -13,15 +14,18 @@ EVP_PKEY *key_load(const struct state *state, struct problem *problem)
 {
     char path[PATH_MAX];
     state_path(state, KEY_FILE, path);
-    FILE *file = fopen(path, "re");
-    if (!file) {
+    int file = open(path, O_RDONLY | O_CLOEXEC); // stdio would leave a copy in its buffer
+    if (file < 0) {
         problem_set(problem, "cannot read the key %.300s: %s; %s", path, strerror(errno),
                     errno == ENOENT ? "`culvert token create NAME` makes one"
                                     : "run as the user who owns it");
         return NULL;
     }
-    EVP_PKEY *key = PEM_read_PrivateKey(file, NULL, NULL, ""); // never ask for a password
-    fclose(file);
+    BIO *text = BIO_new_fd(file, BIO_NOCLOSE);
+    EVP_PKEY *key =
+        text ? PEM_read_bio_PrivateKey(text, NULL, NULL, "") : NULL; // ask for no password
+    BIO_free(text);
+    close(file);
     if (!key)
         problem_set(problem,
                     "the key %.300s is damaged; restore it, or remove it and create every token "
@@ -35,6 +39,19 @@ static bool is_missing(const struct state *state)
     char path[PATH_MAX];
     state_path(state, KEY_FILE, path);
     return access(path, F_OK) != 0 && errno == ENOENT;
+}
+
+bool key_is_lost(const struct state *state, const struct token_store *store,
+                 struct problem *problem)
+{
+    size_t count = is_missing(state) ? token_store_count_valid(store) : 0;
+    if (count)
+        problem_set(problem,
+                    "the key %.200s/" KEY_FILE
+                    " is missing, and %zu token%s work%s only with it; restore "
+                    "it, or revoke and create every token again",
+                    state->folder, count, count == 1 ? "" : "s", count == 1 ? "s" : "");
+    return count;
 }
 
 static bool make(const struct state *state, struct problem *problem)

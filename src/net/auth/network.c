@@ -111,6 +111,16 @@ bool endpoint_is_loopback(const struct endpoint *endpoint)
     return name.any.sa_family == AF_INET6 && IN6_IS_ADDR_LOOPBACK(&name.ipv6.sin6_addr);
 }
 
+const char *vsock_remedy(const struct endpoint *endpoint, int error)
+{
+    return endpoint->name.ss_family == AF_VSOCK && (error == EPERM || error == ENOSYS)
+               ? "a seccomp profile forbids AF_VSOCK, as Docker's default one does; allow it in a "
+                 "profile of "
+                 "your own, or use a Unix socket from `culvert serve --upstream` outside the "
+                 "container"
+               : NULL;
+}
+
 uint32_t socket_port(int socket)
 {
     union socket_name name = {.storage = {0}};

@@ -36,8 +36,12 @@ void socket_make_prompt(int socket);
 
 struct peer {
     char text[PEER_TEXT_BYTES];
-    uint64_t source; // the same for all connections of one host, IPv6 network, VM or local user
-    uid_t user;      // known only on a Unix socket
+    uint64_t source;    // the same for all connections of one host, IPv6 network, VM or local user
+    uint64_t container; // of a local peer, as from process_container; only the manager looks
+    uid_t user;         // known only on a Unix socket
 };
 
 struct peer peer_of(int socket);
+
+// What to do if the error means that a sandbox forbids vsock; else null.
+const char *vsock_remedy(const struct endpoint *endpoint, int error);

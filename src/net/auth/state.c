@@ -10,8 +10,11 @@
 #include <unistd.h>
 
 #include "base/settings.h"
+#include "os/disk.h"
 
 #define OTHER_FOLDER "name a folder of your own with --state"
+
+const char *const cache_folder_names[CACHE_KINDS] = {"cache", "compiled"};
 
 bool state_locate(const char *given, struct state *state, struct problem *problem)
 {
@@ -100,23 +103,40 @@ static bool write_durably(int file, const char *bytes, size_t size)
     return fsync(file) == 0;
 }
 
-bool state_replace(const struct state *state, const char *name, const void *bytes, size_t size,
-                   struct problem *problem)
+static bool write_and_rename(const struct state *state, const char *path, const void *bytes,
+                             size_t size)
 {
-    char path[PATH_MAX];
     char draft[PATH_MAX];
-    state_path(state, name, path);
     state_path(state, "draft", draft);
     unlink(draft);
     int file = open_for_owner(state, draft, O_WRONLY);
     bool replaced = file >= 0 && write_durably(file, bytes, size) && rename(draft, path) == 0;
-    if (!replaced) {
-        problem_set(problem, "cannot write %.300s: %s; check the folder's owner and free space",
-                    path, strerror(errno));
-        unlink(draft);
-    }
+    int cause = errno;
     if (file >= 0)
         close(file);
+    unlink(draft);
+    errno = cause;
+    return replaced;
+}
+
+bool state_replace(const struct state *state, const char *name, const void *bytes, size_t size,
+                   struct problem *problem)
+{
+    char path[PATH_MAX];
+    state_path(state, name, path);
+    bool replaced = write_and_rename(state, path, bytes, size);
+    for (size_t i = 0;
+         i < COUNT_OF(cache_folder_names) && !replaced && (errno == ENOSPC || errno == EDQUOT);
+         i++) {
+        char cache[PATH_MAX];
+        state_path(state, cache_folder_names[i], cache);
+        log_warn("the disk is full, so the cache in %s is emptied", cache);
+        disk_empty(cache);
+        replaced = write_and_rename(state, path, bytes, size);
+    }
+    if (!replaced)
+        problem_set(problem, "cannot write %.300s: %s; check the folder's owner and free space",
+                    path, strerror(errno));
     int folder = open(state->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder >= 0) {
         fsync(folder);

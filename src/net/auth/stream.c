@@ -10,7 +10,7 @@
 #include "net/auth/network.h"
 #include "os/socket.h"
 
-#define DOOR_PREFIX "culvert-session-"
+#define JOIN_PREFIX "culvert-session-"
 
 struct verdict verdict_refusing(enum outcome outcome, const char *refusal)
 {
@@ -32,19 +32,19 @@ void stream_refuse(int socket, enum outcome outcome, const char *format, ...)
     recv(socket, unread, sizeof unread, MSG_DONTWAIT);
 }
 
-static socklen_t door_name(const uint8_t session[SESSION_ID_BYTES], struct sockaddr_un *name)
+static socklen_t join_name(const uint8_t session[SESSION_ID_BYTES], struct sockaddr_un *name)
 {
     uint8_t hash[DIGEST_BYTES] = {0};
     SHA256(session, SESSION_ID_BYTES, hash);
     *name = (struct sockaddr_un){.sun_family = AF_UNIX};
-    hex_write(hash, SESSION_ID_BYTES, stpcpy(name->sun_path + 1, DOOR_PREFIX));
+    hex_write(hash, SESSION_ID_BYTES, stpcpy(name->sun_path + 1, JOIN_PREFIX));
     return offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name->sun_path + 1);
 }
 
 int join_socket_open(const uint8_t session[SESSION_ID_BYTES])
 {
     struct sockaddr_un name;
-    socklen_t size = door_name(session, &name);
+    socklen_t size = join_name(session, &name);
     int join_socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (join_socket >= 0 &&
         (bind(join_socket, (struct sockaddr *)&name, size) || listen(join_socket, SOMAXCONN))) {
@@ -57,7 +57,9 @@ int join_socket_open(const uint8_t session[SESSION_ID_BYTES])
 int join_socket_accept(int join_socket)
 {
     int caller = accept4(join_socket, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    if (caller >= 0 && peer_of(caller).user != geteuid()) {
+    struct ucred server = {.uid = UNKNOWN_USER}; // a listening socket has those of its maker
+    getsockopt(join_socket, SOL_SOCKET, SO_PEERCRED, &server, &(socklen_t){sizeof server});
+    if (caller >= 0 && peer_of(caller).user != server.uid) {
         close(caller);
         errno = EACCES;
         return -1;
@@ -68,7 +70,7 @@ int join_socket_accept(int join_socket)
 int join_socket_pass(const struct preface *preface, int connection)
 {
     struct sockaddr_un name;
-    socklen_t size = door_name(preface->session, &name);
+    socklen_t size = join_name(preface->session, &name);
     int join_socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (join_socket < 0)
         return errno;

@@ -7,7 +7,7 @@
 #include "protocol/greeting.h"
 
 #define STREAM_MAGIC 0x73766c63U
-#define STREAM_VERSION 1U
+#define STREAM_VERSION 2U
 #define STREAM_PREAMBLE ((struct preamble){STREAM_MAGIC, STREAM_VERSION})
 
 #define SESSION_ID_BYTES 16
@@ -63,7 +63,10 @@ enum outcome {
 // It has the size of a welcome, and the preamble and `refusal` keep their places in every version.
 struct verdict {
     struct preamble preamble;
-    char refusal[444];
+    union {
+        char refusal[444];
+        uint8_t session_key[DIGEST_BYTES]; // for a new session under TLS: its fingerprint
+    };
     uint32_t outcome;
     union {
         struct { // for a new session
@@ -83,9 +86,9 @@ struct verdict verdict_refusing(enum outcome outcome, const char *refusal);
 __attribute__((format(printf, 3, 4))) void stream_refuse(int socket, enum outcome outcome,
                                                          const char *format, ...);
 
-// A session's gateway takes further connections at its door: a Unix socket in the abstract
-// namespace, named by a hash of the session's id. So any later manager finds it, and it leaves
-// nothing behind. Both ends accept only their own user. Each returns a non-blocking socket, or -1.
+// A session's gateway takes further connections at a Unix socket in the abstract namespace, named
+// by a hash of the session's id. So any later manager finds it, and it leaves nothing behind. Both
+// ends accept only the server's user. Each returns a non-blocking socket, or -1.
 int join_socket_open(const uint8_t session[SESSION_ID_BYTES]);
 int join_socket_accept(int join_socket);
 

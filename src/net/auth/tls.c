@@ -1,6 +1,8 @@
 #include "net/auth/tls.h"
 
 #include <errno.h>
+#include <malloc.h>
+#include <openssl/ec.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <sys/socket.h>
@@ -20,6 +22,8 @@ struct tls_transport {
     SSL *ssl;
     bool holds_reads;
     bool more_follows; // the record being written
+    bool is_stalled;   // in the middle of one
+    uint64_t records;  // written with the present key
 };
 
 // Set once, before any other thread starts.
@@ -28,6 +32,13 @@ static BIO_METHOD *socket_method;
 static bool is_client;
 static const struct token *held_tokens;
 static size_t held_count;
+static EVP_PKEY *own_key; // a server's
+static X509 *own_certificate;
+
+static struct token session_token; // only its fingerprint
+static atomic_bool has_session;
+
+uint64_t tls_records_per_key = 1 << 23;
 
 static int socket_write(BIO *bio, const char *bytes, int size)
 {
@@ -100,7 +111,16 @@ static const struct token *token_for(const X509 *certificate)
     for (size_t i = 0; i < held_count; i++)
         if (memcmp(fingerprint, held_tokens[i].fingerprint, sizeof fingerprint) == 0)
             return &held_tokens[i];
-    return NULL;
+    return has_session && memcmp(fingerprint, session_token.fingerprint, sizeof fingerprint) == 0
+               ? &session_token
+               : NULL;
+}
+
+const struct token *tls_expect_session_key(const uint8_t fingerprint[DIGEST_BYTES])
+{
+    memcpy(session_token.fingerprint, fingerprint, DIGEST_BYTES);
+    has_session = true;
+    return &session_token;
 }
 
 const struct token *tls_token(const struct transport *transport)
@@ -142,14 +162,59 @@ static bool wrap_key(X509 *certificate, EVP_PKEY *key)
            X509_set_pubkey(certificate, key) && X509_sign(certificate, key, NULL);
 }
 
+static void free_wiped(void *memory, const char *file, int line)
+{
+    (void)file, (void)line;
+    if (memory)
+        explicit_bzero(memory, malloc_usable_size(memory));
+    free(memory);
+}
+
+static void *allocate(size_t size, const char *file, int line)
+{
+    (void)file, (void)line;
+    return malloc(size);
+}
+
+static void *reallocate_wiped(void *old, size_t size, const char *file, int line)
+{
+    void *moved = size ? malloc(size) : NULL;
+    if (moved && old)
+        memcpy(moved, old, min_u64(size, malloc_usable_size(old)));
+    if (moved || !size)
+        free_wiped(old, file, line);
+    return moved;
+}
+
+void tls_wipe_what_is_freed(void)
+{
+    CRYPTO_set_mem_functions(allocate, reallocate_wiped, free_wiped);
+}
+
+// Each connection gets the key itself, since it would keep a context's alive.
 bool tls_be_server(EVP_PKEY *key, struct problem *problem)
 {
-    X509 *certificate = set_up(TLS_server_method()) ? X509_new() : NULL;
-    bool ready = certificate && wrap_key(certificate, key) &&
-                 SSL_CTX_use_certificate(context, certificate) &&
-                 SSL_CTX_use_PrivateKey(context, key);
-    X509_free(certificate);
-    return ready || cannot_set_up(problem);
+    EVP_PKEY_free(own_key);
+    X509_free(own_certificate);
+    own_key = key;
+    own_certificate = context || set_up(TLS_server_method()) ? X509_new() : NULL;
+    return (key && own_certificate && wrap_key(own_certificate, key)) || cannot_set_up(problem);
+}
+
+__attribute__((noinline)) static void wipe_stack(void)
+{
+    char used[128 * KIB];
+    explicit_bzero(used, sizeof used);
+}
+
+bool tls_change_to_session_key(struct transport *first, uint8_t fingerprint[DIGEST_BYTES],
+                               struct problem *problem)
+{
+    SSL_certs_clear(((struct tls_transport *)first)->ssl);
+    bool changed = tls_be_server(EVP_EC_gen("P-256"), problem) &&
+                   (key_fingerprint(own_key, fingerprint) || cannot_set_up(problem));
+    wipe_stack();
+    return changed;
 }
 
 // For a call that moved nothing: 0 if it would block, else -1.
@@ -174,7 +239,13 @@ static ssize_t tls_write(struct transport *transport, const void *bytes, size_t 
     struct tls_transport *tls = (struct tls_transport *)transport;
     size_t sent;
     tls->more_follows = size > SSL3_RT_MAX_PLAIN_LENGTH;
-    return SSL_write_ex(tls->ssl, bytes, size, &sent) ? (ssize_t)sent : stalled(tls);
+    if (tls->records >= tls_records_per_key && !tls->is_stalled &&
+        SSL_key_update(tls->ssl, SSL_KEY_UPDATE_NOT_REQUESTED))
+        tls->records = 0;
+    if ((tls->is_stalled = !SSL_write_ex(tls->ssl, bytes, size, &sent)))
+        return stalled(tls);
+    tls->records += 1 + sent / (SSL3_RT_MAX_PLAIN_LENGTH + 1);
+    return (ssize_t)sent;
 }
 
 // The link says its own goodbye, so a cut cannot pass for an end.
@@ -195,7 +266,9 @@ struct transport *transport_tls(int socket)
     }
     tls->transport = (struct transport){socket, tls_read, tls_write, tls_close};
     tls->ssl = SSL_new(context);
-    BIO *bio = tls->ssl ? BIO_new(socket_method) : NULL;
+    bool is_ready = tls->ssl && (is_client || SSL_use_cert_and_key(tls->ssl, own_certificate,
+                                                                   own_key, NULL, true));
+    BIO *bio = is_ready ? BIO_new(socket_method) : NULL;
     if (!bio) {
         tls_close(&tls->transport);
         return NULL;

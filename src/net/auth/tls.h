@@ -9,7 +9,20 @@
 // A client completes a handshake only with the holder of a key that one of these tokens names. It
 // keeps the pointer.
 bool tls_be_client(const struct token *tokens, size_t count, struct problem *problem);
+
+// Takes the key over.
 bool tls_be_server(EVP_PKEY *key, struct problem *problem);
+
+// A session's later connections use a key of its own, so that its gateway can forget the server's.
+// For no copy to stay behind, call the first of these before any other use of OpenSSL. The client
+// gets the token that tls_token will give for that key.
+void tls_wipe_what_is_freed(void);
+bool tls_change_to_session_key(struct transport *first, uint8_t fingerprint[DIGEST_BYTES],
+                               struct problem *problem);
+const struct token *tls_expect_session_key(const uint8_t fingerprint[DIGEST_BYTES]);
+
+// Then a connection updates its key. AES-GCM is safe for 2^24.5 (RFC 8446, 5.5).
+extern uint64_t tls_records_per_key;
 
 // Takes over a non-blocking socket. A client sends its first message and reads nothing yet. NULL,
 // with the socket closed, if memory ran out.

@@ -168,6 +168,16 @@ static bool has_ended(const struct token_record *record, const char *now)
     return *record->revoked || (*record->expires && strcmp(record->expires, now) <= 0);
 }
 
+size_t token_store_count_valid(const struct token_store *store)
+{
+    char now[TIME_TEXT_BYTES];
+    size_t count = 0;
+    write_time(0, now);
+    for (size_t i = 0; i < store->count; i++)
+        count += !has_ended(&store->records[i], now);
+    return count;
+}
+
 static void write_field(FILE *file, const char *name, const char *value)
 {
     if (*value)
@@ -223,7 +233,7 @@ bool token_store_write(const struct state *state, const struct token_store *stor
 bool token_store_add(struct token_store *store, const struct token_terms *terms,
                      uint8_t secret[SECRET_BYTES], struct problem *problem)
 {
-    if (store->count >= TOKEN_LIMIT)
+    if (token_store_count_valid(store) >= TOKEN_LIMIT)
         return problem_set(problem, "a server can have %d tokens; revoke some", TOKEN_LIMIT);
     struct token_record *record = append(store);
     if (!record || RAND_priv_bytes(secret, SECRET_BYTES) != 1 ||

@@ -55,6 +55,8 @@ bool token_store_add(struct token_store *store, const struct token_terms *terms,
 const struct token_record *token_store_find(const struct token_store *store,
                                             const uint8_t secret[SECRET_BYTES]);
 
+size_t token_store_count_valid(const struct token_store *store);
+
 void token_record_revoke(struct token_record *record);
 bool token_record_has_expired(const struct token_record *record);
 

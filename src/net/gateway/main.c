@@ -16,14 +16,10 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     bool detached = argc == 4 && strcmp(argv[3], "--detach") == 0;
-    if (argc == 3 + detached && strcmp(argv[1], "near") == 0)
+    if (argc == 3 + detached && strcmp(argv[1], "client-side") == 0)
         _exit(run_client_side(argv[2], detached));
-    if (argc == 2 && strcmp(argv[1], "far") == 0)
+    if (argc == 2 && strcmp(argv[1], "server-side") == 0)
         _exit(run_server_side());
-    if (argc == 2 && strcmp(argv[1], REVOKED_ROLE) == 0)
-        _exit(run_ended(false));
-    if (argc == 2 && strcmp(argv[1], EXPIRED_ROLE) == 0)
-        _exit(run_ended(true));
     log_error("only culvert's server and libraries start this program");
     return EXIT_USAGE;
 }

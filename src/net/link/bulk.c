@@ -228,8 +228,8 @@ static void await_peer(struct carrier *carrier, short events, int64_t now)
 
 static void carry(struct carrier *carrier, int64_t now)
 {
-    bool near = carrier->link_state->options.dial;
-    if (near && carrier->subflow->request &&
+    bool dials = carrier->link_state->options.dial;
+    if (dials && carrier->subflow->request &&
         atomic_exchange(&carrier->subflow->request, 0) > carrier->line->peer_generation) {
         carrier->must_dial = true;
         drop(carrier);

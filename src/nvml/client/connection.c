@@ -82,6 +82,7 @@ static bool connect_to_worker(void)
     static struct hello hello = {.service = SERVICE_NVML};
     char problem[1000] = "the server sent no shared memory; see its log";
     int file;
+    hello_list_variables(hello.environment); // they decide the order of the GPUs
     worker_socket = greeting_connect(&hello, &file, problem, sizeof problem);
     if (worker_socket >= 0 && file >= 0) {
         mailbox = shared_file_map(file, 0, sizeof *mailbox);

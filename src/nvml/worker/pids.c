@@ -3,11 +3,10 @@
 #include <unistd.h>
 
 #include "os/process.h"
+#include "protocol/quota_view.h"
 #include "protocol/roster.h"
 
-static pid_t viewer;          // the client
-static uint64_t viewer_realm; // 0 if it is on this machine
-static struct pid_depth viewer_standing;
+static struct roster_entry viewer; // the client
 static unsigned server_depth;
 
 void pids_prepare(void)
@@ -18,31 +17,39 @@ void pids_prepare(void)
 
 void pids_open(void)
 {
-    struct roster_entry own = {0};
-    roster_find(WORKER_ROSTER_FD, getpid(), &own);
-    viewer_realm = own.realm;
-    viewer = own.client;
-    viewer_standing = own.place;
+    roster_find(WORKER_ROSTER_FD, getpid(), &viewer);
+}
+
+// Under a limit, the GPU holds only the processes that count against it.
+static bool is_in_view(const struct roster_entry *entry)
+{
+    if (entry->tenant != viewer.tenant)
+        return viewer.is_operator && !gpu_is_limited();
+    if (own_account->memory.gpu_limit)
+        return entry->client == viewer.client && entry->realm == viewer.realm;
+    return !own_account->memory.token_limit || entry->token == viewer.token;
 }
 
 bool pid_for_client(unsigned *pid)
 {
     struct roster_entry entry = {.client = (pid_t)*pid};
     roster_find(WORKER_ROSTER_FD, (pid_t)*pid, &entry);
-    if (viewer_realm) {
+    if (!is_in_view(&entry))
+        return false;
+    if (viewer.realm) {
         *pid = (unsigned)entry.client;
-        return entry.client && entry.realm == viewer_realm;
+        return entry.client && entry.realm == viewer.realm;
     }
     pid_t process = entry.realm ? entry.worker : entry.client;
-    if (!viewer || !process)
+    if (!viewer.client || !process)
         return false;
-    if (viewer_standing.depth == server_depth) { // so the client sees all that the server sees
+    if (viewer.place.depth == server_depth) { // so the client sees all that the server sees
         *pid = (unsigned)process;
         return true;
     }
     // A confined worker cannot look up a process that is no client, and leaves it out.
     struct pid_depth place = entry.worker ? entry.place : pid_depth_of(process);
     *pid = place.own_id;
-    return place.depth &&
-           (process == viewer || (place.innermost && place.innermost == viewer_standing.innermost));
+    return place.depth && (process == viewer.client ||
+                           (place.innermost && place.innermost == viewer.place.innermost));
 }

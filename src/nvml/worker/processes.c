@@ -5,6 +5,7 @@
 #include "nvml/worker/lists.h"
 #include "nvml/worker/pids.h"
 #include "nvml/worker_calls.h"
+#include "protocol/quota_view.h"
 
 #define FIRST_CAPACITY 256U
 #define FETCH_ATTEMPTS 4
@@ -13,6 +14,7 @@ struct query {
     nvmlReturn_t (*fetch)(const struct query *query, unsigned *count, void *entries);
     size_t unit;
     size_t pid_offset;
+    size_t memory_offset; // zero if the entries have none
     nvmlDevice_t device;
     nvmlReturn_t (*running)(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *infos);
     unsigned long long since;
@@ -50,6 +52,21 @@ static unsigned keep_clients_own(const struct query *query, char *entries, unsig
     return kept;
 }
 
+// The lists and the quota's figures are read at different moments, but monitors insist that they
+// add up.
+static void fit_into_used(const struct query *query, char *entries, unsigned count)
+{
+    nvmlMemory_t memory;
+    if (!query->memory_offset || !gpu_is_limited() ||
+        worker_nvmlDeviceGetMemoryInfo(query->device, &memory))
+        return;
+    for (unsigned i = 0; i < count; i++) {
+        unsigned long long *held = (void *)(entries + i * query->unit + query->memory_offset);
+        if (*held != (unsigned long long)NVML_VALUE_NOT_AVAILABLE)
+            memory.used -= *held = min_u64(*held, memory.used);
+    }
+}
+
 static nvmlReturn_t answer(const struct query *query, unsigned *count, void *output)
 {
     char *entries = NULL;
@@ -57,6 +74,7 @@ static nvmlReturn_t answer(const struct query *query, unsigned *count, void *out
     nvmlReturn_t outcome = fetch_whole(query, &entries, &found);
     if (!outcome) {
         found = keep_clients_own(query, entries, found);
+        fit_into_used(query, entries, found);
         outcome = give_list(entries, found, query->unit, count, output);
     }
     free(entries);
@@ -74,6 +92,7 @@ static nvmlReturn_t answer_running(__typeof__(driver_nvmlDeviceGetComputeRunning
     struct query query = {.fetch = fetch_running,
                           .unit = sizeof *infos,
                           .pid_offset = offsetof(nvmlProcessInfo_t, pid),
+                          .memory_offset = offsetof(nvmlProcessInfo_t, usedGpuMemory),
                           .device = device,
                           .running = list};
     return answer(&query, count, infos);
@@ -116,6 +135,7 @@ nvmlReturn_t worker_cvProcessDetails(nvmlDevice_t device, unsigned int mode, uns
     struct query query = {.fetch = fetch_details,
                           .unit = sizeof *details,
                           .pid_offset = offsetof(nvmlProcessDetail_v1_t, pid),
+                          .memory_offset = offsetof(nvmlProcessDetail_v1_t, usedGpuMemory),
                           .device = device,
                           .mode = mode};
     return answer(&query, count, details);

@@ -12,7 +12,8 @@
 #include "server/state/workers.h"
 
 #define UNIDENTIFIED_LIMIT 128 // gateways whose client has not proved itself
-#define STARTING_LIMIT 256     // those, and the ones that have yet to pass on a hello
+#define STARTING_LIMIT 1024    // those, and the ones that have yet to pass on a hello
+#define TENANTS_STARTING_LIMIT 256
 
 struct gateway {
     struct pending pending; // it is known once `origin` has come
@@ -23,6 +24,29 @@ struct gateway {
 };
 
 static struct handover handover;
+
+// Returns whether the gateway may go on.
+static bool send_terms(struct gateway *gateway)
+{
+    struct gateway_terms terms = {.outcome = OUTCOME_FINAL};
+    struct origin origin = gateway->origin;
+    struct tenant *tenant = admission_tenant(&origin, &terms.refusal);
+    if (tenant && gateways_without_worker(tenant) >= TENANTS_STARTING_LIMIT) {
+        problem_set(&terms.refusal,
+                    "%s has %d connections there that are starting or ending; try again",
+                    tenant->name, TENANTS_STARTING_LIMIT);
+        terms.outcome = OUTCOME_TRY_AGAIN;
+        tenant = NULL;
+    }
+    if (tenant) {
+        terms.account = terms_for(tenant, &(enum cache_kind){CACHE_MODULES});
+        terms.account.is_gateway = true;
+        gateway_note_origin(gateway->pid, tenant, &origin);
+    }
+    int socket = gateway->pending.socket;
+    return socket_send(socket, &terms, sizeof terms, tenant ? tenant->ledger_file : -1) && tenant &&
+           socket_send(socket, "", 1, tenant->log.ends[1]);
+}
 
 // Each record comes in one piece. Returns whether more is to come.
 static bool hear(void *record)
@@ -36,8 +60,9 @@ static bool hear(void *record)
         origin->token_id[sizeof origin->token_id - 1] = '\0';
         memcpy(origin->address, gateway->peer.text, sizeof origin->address);
         snprintf(origin->entrance, sizeof origin->entrance, "%s", gateway->entrance);
-        worker_note_origin(gateway->pid, origin);
-        return gateway->pending.is_known = true;
+        origin->container = gateway->peer.container;
+        origin->gateway = gateway->pid;
+        return gateway->pending.is_known = send_terms(gateway);
     }
     struct hello hello;
     int socket;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -16,6 +17,7 @@
 
 #define ACCEPT_PAUSE_US 100000
 #define HANDSHAKE_LIMIT 256
+#define PEER_PIDFD 77 // SO_PEERPIDFD, which older headers lack
 
 struct handshake {
     struct pending pending;
@@ -37,7 +39,7 @@ static int spare_descriptor = -1; // given up to tell a client that there are no
 static bool stream_version_is_ours(const struct handshake *handshake)
 {
     uint32_t version = handshake->preamble.version;
-    if (version == STREAM_VERSION)
+    if (version == STREAM_VERSION || handshake->preface.flags & PREFACE_JOINS) // an older session
         return true;
     log_warn("refused %s: it speaks stream version %u; this server speaks version %u",
              handshake->peer.text, version, STREAM_VERSION);
@@ -52,7 +54,7 @@ static bool preamble_is_ours(const struct handshake *handshake)
 {
     const struct preamble *preamble = &handshake->preamble;
     if (preamble->magic == STREAM_MAGIC)
-        return stream_version_is_ours(handshake);
+        return true;
     if (preamble->magic != PROTOCOL_MAGIC) {
         log_info("refused a connection that is not from a culvert client");
         greeting_refuse(handshake->pending.socket,
@@ -94,7 +96,8 @@ static void take_hello(struct handshake *handshake)
         return;
     }
     struct origin origin = {.pid = peer_process(handshake->pending.socket),
-                            .uid = handshake->peer.user};
+                            .uid = handshake->peer.user,
+                            .container = handshake->peer.container};
     snprintf(origin.tenant, sizeof origin.tenant, LOCAL_TENANT_FORMAT, origin.uid);
     memcpy(origin.entrance, entrance_of(handshake->listener),
            strlen(entrance_of(handshake->listener)));
@@ -145,9 +148,9 @@ static bool hear(void *record)
         if (handshake->received == sizeof handshake->preamble && !preamble_is_ours(handshake))
             return false;
     }
-    if (handshake->preamble.magic == STREAM_MAGIC)
+    if (handshake->preamble.magic == STREAM_MAGIC && stream_version_is_ours(handshake))
         take_preface(handshake);
-    else
+    else if (handshake->preamble.magic != STREAM_MAGIC)
         take_hello(handshake);
     return false;
 }
@@ -189,6 +192,20 @@ static bool refuse_with_spare(int listening_socket)
     return socket >= 0;
 }
 
+// Once the peer has ended, another process may have its id. Linux tells that since 6.5.
+static uint64_t container_of(int socket)
+{
+    uint64_t container = process_container(peer_process(socket));
+    struct pollfd peer = {-1, POLLIN, 0};
+    bool has_ended =
+        getsockopt(socket, SOL_SOCKET, PEER_PIDFD, &peer.fd, &(socklen_t){sizeof peer.fd}) == 0
+            ? poll(&peer, 1, 0) != 0
+            : errno != ENOPROTOOPT;
+    if (peer.fd >= 0)
+        close(peer.fd);
+    return has_ended ? process_container(0) : container;
+}
+
 static void accept_one(int listening_socket, short events, void *listener)
 {
     (void)events;
@@ -196,6 +213,7 @@ static void accept_one(int listening_socket, short events, void *listener)
     int socket = accept4(listening_socket, NULL, NULL, SOCK_CLOEXEC);
     if (socket >= 0) {
         struct peer peer = peer_of(socket);
+        peer.container = peer.user == UNKNOWN_USER ? 0 : container_of(socket);
         struct handshake handshake = {
             {socket, peer.source, clock_ns() + timeout_ns, .events = EV_READ},
             listener,

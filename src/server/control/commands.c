@@ -190,14 +190,14 @@ static bool is_understood(int socket, const struct inquiry *inquiry)
 }
 
 void commands_admit(int socket, const struct hello *hello, const struct origin *origin,
-                    const struct tenant *tenant, bool is_operator)
+                    const struct tenant *tenant)
 {
     if (!is_understood(socket, &hello->inquiry))
         return;
     bool only_party = hello->inquiry.flags & INQUIRY_OWN_PARTY;
     struct inquirer inquirer = {
         .pending = {fcntl(socket, F_DUPFD_CLOEXEC, 0), (uintptr_t)tenant, .events = EV_CLOSED},
-        .viewer = {tenant, is_operator && !only_party, only_party, origin->party},
+        .viewer = {tenant, origin->is_operator && !only_party, only_party, origin->party},
         .inquiry = hello->inquiry,
         .applicant = {tenant, *origin, hello_number(hello, SETTING_JOB),
                       hello_number(hello, SETTING_MEMORY)},

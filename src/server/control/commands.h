@@ -4,6 +4,6 @@
 
 // For a hello with SERVICE_CONTROL. The caller closes the socket.
 void commands_admit(int socket, const struct hello *hello, const struct origin *origin,
-                    const struct tenant *tenant, bool is_operator);
+                    const struct tenant *tenant);
 void commands_close(void);
 void commands_step(void);

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "protocol/host_usage.h"
+#include "server/sharing/host_usage.h"
 #include "server/sharing/suspension.h"
 #include "server/state/gpus.h"
 #include "server/state/loop.h"
@@ -44,14 +46,20 @@ static struct usage empty_usage(const struct tenant *tenant)
     return (struct usage){.measured =
                               survey->count && survey->sight != SIGHT_BLIND ? 0 : UNMEASURED,
                           .gpu_limit = tenant->allowance.gpu_memory,
-                          .pinned_limit = tenant->allowance.pinned_memory};
+                          .pinned_limit = tenant->allowance.pinned_memory,
+                          .host_limit = tenant->allowance.host_memory,
+                          .thread_limit = tenant->allowance.threads};
 }
 
 static void add_usage(struct usage *usage, const struct client *client)
 {
     const struct ledger_slot *slot = &client->tenant->ledger->slots[client->ledger_slot];
     usage->gpu += min_u64(slot->gpu, LARGEST_CLAIM);
-    usage->pinned += min_u64(slot->pinned, LARGEST_CLAIM);
+    struct host_usage host = {0};
+    host_usage_add(&host, slot);
+    usage->pinned += host.pinned;
+    usage->host += host.memory;
+    usage->threads += host.threads;
     if (usage->measured != UNMEASURED)
         usage->measured += gpus_held(client->worker);
 }
@@ -100,16 +108,21 @@ static void describe_client(struct client_row *row, const struct client *client)
 static void describe_tenant(struct tenant_row *row, const struct tenant *tenant)
 {
     *row = (struct tenant_row){.usage = empty_usage(tenant),
+                               .module_cache = tenant->ledger->cache_bytes[CACHE_MODULES],
+                               .compile_cache = tenant->ledger->cache_bytes[CACHE_COMPILED],
+                               .cache_limit = tenant->allowance.cache,
                                .client_limit = tenant->allowance.clients,
                                .share = tenant->allowance.share};
     COPY_TEXT(row->name, tenant->name);
     for (const struct client *client = clients_first(); client; client = client->next) {
-        if (client->tenant != tenant || client->service != SERVICE_CUDA)
+        if (client->tenant != tenant)
+            continue;
+        add_usage(&row->usage, client);
+        if (client->service != SERVICE_CUDA)
             continue;
         enum activity activity = suspension_view(client).activity;
         row->clients++;
         row->suspended += activity == ACTIVITY_SUSPENDED || activity == ACTIVITY_WAITING_FOR_ROOM;
-        add_usage(&row->usage, client);
     }
 }
 
@@ -189,8 +202,10 @@ struct answer *view_compose(const struct viewer *viewer, bool with_rows)
     header.flags |= viewer->is_operator ? ANSWER_SHOWS_ALL : 0;
     if (viewer->tenant)
         header.room = room_for(viewer->tenant);
-    if (with_rows)
+    if (with_rows) {
+        host_usage_refresh();
         count_rows(&header, viewer);
+    }
     struct answer *answer = calloc(1, answer_size(&header));
     if (!answer)
         return NULL;

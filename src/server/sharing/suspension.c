@@ -2,6 +2,8 @@
 
 #include "base/log.h"
 #include "os/cgroup.h"
+#include "protocol/host_usage.h"
+#include "server/sharing/host_usage.h"
 #include "server/state/gpus.h"
 
 #define IDLE_NS NS_PER_S // a client must be as idle as this to give up its room
@@ -25,7 +27,8 @@ static const char *const blockers[BLOCKER_COUNT] = {
     [BLOCKER_CAPTURE] = "it has an open capture",
     [BLOCKER_CALL] = "it is in a call that has not returned",
     [BLOCKER_WORK] = "it has work that is still running",
-    [BLOCKER_HOST_MEMORY] = "the host has too little memory to hold its GPU memory",
+    [BLOCKER_HOST_MEMORY] =
+        "the host has too little memory to hold its GPU memory, within its tenant's `host_memory`",
     [BLOCKER_NO_NVML] = "its worker cannot ask NVML for room; see the server's log",
     [BLOCKER_DRIVER_REFUSED] = "the driver has refused; see the server's log",
 };
@@ -109,6 +112,11 @@ static uint64_t host_room_for(const struct client *client)
         return 0;
     uint64_t room = min_u64(available, group.limit - group.unreclaimable);
     room = sub_sat(room, HOST_RESERVE_BYTES);
+    if (client->tenant->allowance.host_memory) {
+        host_usage_refresh();
+        room = min_u64(room, sub_sat(client->tenant->allowance.host_memory,
+                                     host_usage_of(client->tenant->ledger).memory));
+    }
     for (const struct client *other = clients_first(); other; other = other->next)
         if (other != client && is_leaving(other, LONGEST_ANSWER_NS))
             room = sub_sat(room, max_u64(gpus_held(other->worker),

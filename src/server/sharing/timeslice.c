@@ -9,9 +9,10 @@
 #include "server/state/clients.h"
 #include "server/state/loop.h"
 
-#define REST_US 200 // so that no worker can keep the manager spinning
-#define SILENCE_LIMIT_NS                                                                           \
-    (250 * NS_PER_MS) // then a worker counts as stopped, and its demand as none
+#define REST_US 200       // so that no worker can keep the manager spinning
+#define CONTEXT_LIMIT 256 // of one worker, so that no sum of their claims overflows
+// Then a worker counts as stopped, and its demand as none.
+#define SILENCE_LIMIT_NS (250 * NS_PER_MS)
 
 struct gpu {
     struct gpu *next;
@@ -171,7 +172,8 @@ static void charge(struct gpu *gpu, int64_t now)
         tenant->gpu_ns += (uint64_t)each->charged;
         each->charged = 0;
         each->share = (unsigned)max_u64(tenant->allowance.share, 1);
-        each->waits = each->busy = false;
+        each->waits = each->busy = each->has_launched = false;
+        each->contexts = each->load = 0;
     }
 }
 
@@ -184,11 +186,17 @@ static void hear(struct member *member, int64_t now)
     if (pulse != member->pulse)
         member->last_sign = now;
     member->pulse = pulse;
-    for (unsigned i = 0; now - member->last_sign < SILENCE_LIMIT_NS && i < member->party_count;
-         i++) {
-        uint32_t demand = turns->gpus[i].demand;
-        member->parties[i]->contender.waits |= (demand & DEMAND_WAITS) != 0;
-        member->parties[i]->contender.busy |= (demand & DEMAND_BUSY) != 0;
+    bool is_silent = now - member->last_sign >= SILENCE_LIMIT_NS;
+    for (unsigned i = 0; i < member->party_count; i++) {
+        const struct timeslice_gpu *gpu = &turns->gpus[i];
+        struct contender *contender = &member->parties[i]->contender;
+        uint32_t demand = is_silent ? 0 : gpu->demand;
+        contender->waits |= (demand & DEMAND_WAITS) != 0;
+        contender->busy |= (demand & DEMAND_BUSY) != 0;
+        contender->has_launched |= (demand & DEMAND_RECENT) != 0;
+        contender->contexts += (unsigned)min_u64(gpu->contexts, CONTEXT_LIMIT);
+        contender->load +=
+            is_silent ? 0 : (unsigned)min_u64(gpu->load, (uint64_t)CONTEXT_LIMIT * FULL_LOAD);
     }
 }
 
@@ -205,6 +213,7 @@ static void tell(const struct member *member)
     for (unsigned i = 0; i < member->party_count; i++) {
         enum gate gate = member->parties[i]->contender.gate;
         changed |= change(&turns->gpus[i].gate, gate);
+        change(&turns->gpus[i].rivals, member->parties[i]->contender.rivals);
         ruled |= gate != GATE_FREE;
     }
     ruled |= min_u64(turns->gpu_count, TIMESLICE_GPU_LIMIT) > member->party_count; // added just now

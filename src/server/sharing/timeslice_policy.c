@@ -2,6 +2,7 @@
 
 #define SHORTEST_TURN_NS (2 * NS_PER_MS)
 #define WAITING_TICK_NS (2 * NS_PER_MS)
+#define SATURATED_LOAD 900 // the switches between contexts take the rest
 #define QUIET_TICK_NS (100 * NS_PER_MS)
 
 #define FOR_EACH(each, contest)                                                                    \
@@ -48,21 +49,18 @@ static int64_t part_of(int64_t whole, unsigned share, uint64_t all_shares)
 }
 
 // Keeps the sum at zero when tenants leave with a balance, so that a newcomer starts level.
-static void level_balances(struct contest *contest, int64_t now)
+static void level_balances(struct contest *contest)
 {
     int64_t sum = 0;
     uint64_t shares = 0;
-    FOR_EACH(each, contest)
-    {
-        if (is_recent(each, now)) {
+    FOR_EACH (each, contest) {
+        if (each->takes_turns) {
             sum += each->balance;
             shares += each->share;
         }
     }
-    FOR_EACH(each, contest)
-    {
-        int64_t level =
-            is_recent(each, now) ? each->balance - part_of(sum, each->share, shares) : 0;
+    FOR_EACH (each, contest) {
+        int64_t level = each->takes_turns ? each->balance - part_of(sum, each->share, shares) : 0;
         each->balance = level > BALANCE_LIMIT_NS    ? BALANCE_LIMIT_NS
                         : level < -BALANCE_LIMIT_NS ? -BALANCE_LIMIT_NS
                                                     : level;
@@ -74,17 +72,19 @@ void contest_charge(struct contest *contest, int64_t now)
 {
     int64_t elapsed = now - contest->charged_until;
     contest->charged_until = now;
+    uint64_t load = 0;
     unsigned users = 0;
     uint64_t shares = 0;
-    FOR_EACH(each, contest)
-    {
+    FOR_EACH (each, contest) {
+        load += each->load;
         users += each->busy || (each->waits && each == contest->holder);
         shares += is_active(each) ? each->share : 0;
     }
-    FOR_EACH(each, contest)
-    {
+    FOR_EACH (each, contest) {
         if (is_active(each) || each->gate == GATE_FREE) // the free make no reports
             each->last_active = now;
+        if (each->gate == GATE_SHARED)
+            each->charged += part_of(elapsed, each->load, max_u64(load, FULL_LOAD));
         if (users && is_active(each))
             each->balance += part_of(elapsed, each->share, shares);
         if (users && (each->busy || (each->waits && each == contest->holder))) {
@@ -92,15 +92,14 @@ void contest_charge(struct contest *contest, int64_t now)
             each->charged += elapsed / users;
         }
     }
-    level_balances(contest, now);
+    level_balances(contest);
 }
 
 static void note_demands(struct contest *contest, int64_t now)
 {
-    FOR_EACH(each, contest)
-    {
+    FOR_EACH (each, contest) {
         bool holds = each == contest->holder;
-        if (is_active(each))
+        if (is_active(each) || each->has_launched)
             each->last_active = now;
         if (!each->waits || holds)
             each->waiting_since = NEVER;
@@ -113,18 +112,75 @@ static void note_demands(struct contest *contest, int64_t now)
     }
 }
 
-// The tenant that has the GPU to itself, or null if there is a contest.
-static struct contender *sole_user(const struct contest *contest, int64_t now)
+static bool all_may_run_free(const struct contest *contest, int64_t now)
 {
-    struct contender *latest = contest->contenders;
-    unsigned recent = 0;
-    FOR_EACH(each, contest)
-    {
-        recent += is_recent(each, now);
-        if (each->last_active > latest->last_active)
-            latest = each;
+    const struct contender *first = NULL;
+    FOR_EACH (each, contest) {
+        if (!is_recent(each, now))
+            continue;
+        if (first && (each->share != first->share || each->contexts > 1 || first->contexts > 1))
+            return false;
+        first = each;
     }
-    return recent > 1 ? NULL : latest;
+    return true;
+}
+
+// Max-min fairness: one that wants less than its share has all it wants, and the others divide the
+// rest. One that ran ahead in its turn stays with those until it has paid.
+static void find_those_short_of_time(struct contest *contest, int64_t now)
+{
+    uint64_t shares = 0;
+    uint64_t left = SATURATED_LOAD;
+    FOR_EACH (each, contest) {
+        each->takes_turns = is_recent(each, now);
+        shares += each->takes_turns ? each->share : 0;
+    }
+    for (bool again = true; again;) {
+        again = false;
+        FOR_EACH (each, contest) {
+            if (!each->takes_turns || each->balance < -TURN_NS ||
+                each->load * shares > left * each->share)
+                continue;
+            each->takes_turns = false;
+            shares -= each->share;
+            left -= each->load;
+            again = true;
+        }
+    }
+}
+
+static uint64_t busy_contexts(const struct contender *contender)
+{
+    return max_u64(1, (contender->load + FULL_LOAD / 2) / FULL_LOAD);
+}
+
+static bool slices_are_fair(const struct contest *contest)
+{
+    const struct contender *last = NULL;
+    FOR_EACH (each, contest) {
+        if (each->takes_turns && last &&
+            busy_contexts(each) * last->share != busy_contexts(last) * each->share)
+            return false;
+        last = each->takes_turns ? each : last;
+    }
+    return true;
+}
+
+static void choose_who_takes_turns(struct contest *contest, bool all_run_free, int64_t now)
+{
+    find_those_short_of_time(contest, now);
+    bool needs_turns = !all_run_free && !slices_are_fair(contest);
+    uint64_t running = 0;
+    FOR_EACH (each, contest) {
+        each->takes_turns &= needs_turns;
+        bool runs = each->takes_turns ? each == contest->holder : each->load >= FULL_LOAD / 2;
+        running += each->rivals = runs ? (unsigned)busy_contexts(each) : 0;
+    }
+    FOR_EACH (each, contest) {
+        each->rivals = (unsigned)(running - each->rivals);
+    }
+    if (contest->holder && !contest->holder->takes_turns)
+        contest->holder = NULL;
 }
 
 static double standing(const struct contender *contender)
@@ -148,9 +204,9 @@ static bool goes_before(const struct contender *a, const struct contender *b, in
 static struct contender *next_in_line(const struct contest *contest, int64_t now)
 {
     struct contender *best = NULL;
-    FOR_EACH(each, contest)
-    {
-        if (each->waits && each != contest->holder && (!best || goes_before(each, best, now)))
+    FOR_EACH (each, contest) {
+        if (each->takes_turns && each->waits && each != contest->holder &&
+            (!best || goes_before(each, best, now)))
             best = each;
     }
     return best;
@@ -169,9 +225,8 @@ static bool must_yield(const struct contest *contest, const struct contender *ne
 
 static bool others_drain(const struct contest *contest, const struct contender *next, int64_t now)
 {
-    FOR_EACH(each, contest)
-    {
-        if (each != next && each->busy && !is_stuck(each, now))
+    FOR_EACH (each, contest) {
+        if (each != next && each->takes_turns && each->busy && !is_stuck(each, now))
             return true;
     }
     return false;
@@ -196,15 +251,18 @@ int64_t contest_decide(struct contest *contest, int64_t now)
     if (!contest->contenders)
         return NEVER;
     note_demands(contest, now);
-    struct contender *sole = sole_user(contest, now);
-    struct contender *next = sole ? NULL : next_in_line(contest, now);
-    if (sole)
-        contest->holder = sole;
-    else if (next)
+    bool all_run_free = all_may_run_free(contest, now);
+    choose_who_takes_turns(contest, all_run_free, now);
+    struct contender *next = next_in_line(contest, now);
+    if (next)
         pass_turn(contest, next, now);
-    FOR_EACH(each, contest)
-    {
-        each->gate = each == sole ? GATE_FREE : each == contest->holder ? GATE_OPEN : GATE_CLOSED;
+    FOR_EACH (each, contest) {
+        if (each->takes_turns)
+            each->gate = each == contest->holder ? GATE_OPEN : GATE_CLOSED;
+        else // one that has been idle must say when it is back
+            each->gate = !is_recent(each, now) ? GATE_CLOSED
+                         : all_run_free        ? GATE_FREE
+                                               : GATE_SHARED;
     }
-    return sole ? NEVER : now + (next ? WAITING_TICK_NS : QUIET_TICK_NS);
+    return all_run_free ? NEVER : now + (next ? WAITING_TICK_NS : QUIET_TICK_NS);
 }

@@ -1,7 +1,12 @@
 // Who may launch on one GPU. It reads no clock and touches no worker.
 //
-// Time in which a tenant has work on the GPU is taken from its balance, and dealt out by share to
-// those that want the GPU at that moment. So debt carries over, and an idle tenant earns nothing.
+// Tenants take turns only if the GPU is short of time, and only those that want more than their
+// share; and not even those if the driver's time slices, which are equal for all contexts, divide
+// it rightly.
+//
+// Time in which such a tenant has work on the GPU is taken from its balance, and dealt out by share
+// to those that want the GPU at that moment. So debt carries over, and an idle tenant earns
+// nothing.
 #pragma once
 #include "base/clock.h"
 #include "protocol/account_timeslice.h"
@@ -20,10 +25,15 @@ struct contender {
     unsigned share;
     bool waits;
     bool busy;
+    bool has_launched; // lately
+    unsigned contexts;
+    unsigned load;
 
     enum gate gate;
+    unsigned rivals;
     int64_t charged; // the caller may take it away
 
+    bool takes_turns;
     int64_t balance;
     int64_t last_active;
     int64_t waiting_since;  // or NEVER

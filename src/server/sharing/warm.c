@@ -130,7 +130,7 @@ static void start_one(void)
         return;
     }
     char devices[DEVICE_LIST_BYTES];
-    gpus_choose(owner->allowance.devices, devices);
+    gpus_choose(owner->allowance.devices, true, devices);
     if (worker_start(SERVICE_CUDA, true, owner, devices, &starting, problem, sizeof problem))
         starting.event = loop_watch(starting.channel, hear, NULL);
     else

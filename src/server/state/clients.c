@@ -1,11 +1,14 @@
 #include "server/state/clients.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -15,7 +18,7 @@
 
 #define FILE_NAME_BYTES (TENANT_BYTES + 32)
 #define RECORD_BYTES (DEVICE_LIST_BYTES + KIB)
-#define RECORD_VERSION 1
+#define RECORD_VERSION ACCOUNT_VERSION
 
 static struct client *clients; // the oldest first
 static struct confinement confinement;
@@ -98,15 +101,36 @@ static struct client *make_record(struct tenant *tenant, unsigned slot, bool is_
     return client;
 }
 
-static void make_cache_folder(const struct tenant *tenant, char path[PATH_MAX])
+// Before the folder changes hands, since root may lack the right to enter it afterwards.
+static bool give_folder(const char *path, uid_t user, bool with_files)
 {
-    char name[sizeof "compiled/" + TENANT_BYTES];
+    struct stat facts;
+    if (lstat(path, &facts) == 0 && facts.st_uid == user)
+        return true;
+    DIR *folder = with_files ? opendir(path) : NULL;
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        if (entry->d_name[0] != '.')
+            fchownat(dirfd(folder), entry->d_name, user, user, AT_SYMLINK_NOFOLLOW);
+    if (folder)
+        closedir(folder);
+    return lchown(path, user, user) == 0;
+}
+
+struct account_terms terms_for(const struct tenant *tenant, const enum cache_kind *cache)
+{
+    struct account_terms terms = {
+        .version = ACCOUNT_VERSION, .confined = confinement.is_wanted, .user = tenant->user};
+    memcpy(terms.tenant, tenant->name, sizeof terms.tenant);
+    if (!cache || !*confinement.state.folder || !tenant->allowance.cache)
+        return terms;
+    char name[2 * TENANT_BYTES];
     struct problem problem;
-    snprintf(name, sizeof name, "compiled/%s", tenant->name);
-    if (!*confinement.state.folder ||
-        !state_make_folder(&confinement.state, name, path, &problem) ||
-        (tenant->user && lchown(path, tenant->user, tenant->user) != 0))
-        *path = '\0';
+    snprintf(name, sizeof name, "%s/%s", cache_folder_names[*cache], tenant->name);
+    if (!state_make_folder(&confinement.state, name, terms.cache_folder, &problem) ||
+        (terms.confined && tenant->user &&
+         !give_folder(terms.cache_folder, tenant->user, *cache == CACHE_MODULES)))
+        *terms.cache_folder = '\0';
+    return terms;
 }
 
 struct client *client_prepare(struct tenant *tenant, enum service service, int *account_file)
@@ -120,14 +144,10 @@ struct client *client_prepare(struct tenant *tenant, enum service service, int *
     if (!client)
         return NULL;
     client->service = service;
-    struct account_terms *terms = &client->account->terms;
-    *terms = (struct account_terms){.version = ACCOUNT_VERSION,
-                                    .ledger_slot = slot,
-                                    .confined = confinement.is_wanted,
-                                    .user = tenant->user};
-    memcpy(terms->tenant, tenant->name, sizeof terms->tenant);
-    if (terms->confined && service == SERVICE_CUDA)
-        make_cache_folder(tenant, terms->cache_folder);
+    bool compiles = confinement.is_wanted && service == SERVICE_CUDA;
+    client->account->terms =
+        terms_for(tenant, compiles ? &(enum cache_kind){CACHE_COMPILED} : NULL);
+    client->account->terms.ledger_slot = slot;
     return client;
 }
 
@@ -156,8 +176,8 @@ static void write_record(const struct client *client)
     char command[2 * sizeof origin->command + 1];
     hex_write((const uint8_t *)origin->command, sizeof origin->command, command);
     snprintf(text + strlen(text), sizeof text - strlen(text),
-             "%s\n%" PRIu64 "\n%" PRIu64 "\n%" PRIu64 "\n", command, origin->party,
-             origin->token_memory, client->job);
+             "%s\n%" PRIu64 "\n%" PRIu64 "\n%" PRIu64 "\n%d\n", command, origin->party,
+             origin->token_memory, client->job, origin->gateway);
     name_file(client, CLIENT_FILE_SUFFIX, name);
     run_file_write(name, text);
 }
@@ -172,6 +192,10 @@ void client_begin(struct client *client, const struct origin *origin, const stru
         origin->token_memory ? strtoull(origin->token_id, NULL, 16) + 1 : 0;
     client->job = hello_number(hello, SETTING_JOB);
     client->started = time(NULL);
+    struct ledger_slot *slot = &client->tenant->ledger->slots[client->ledger_slot];
+    slot->heap = WORKER_BYTES;
+    slot->threads = WORKER_THREADS;
+    slot->gateway_threads = origin->gateway ? WORKER_THREADS : 0;
     write_record(client);
     enlist(client);
 }
@@ -241,6 +265,7 @@ static void take_over(int worker, char *rest)
     origin->party = next_number(&rest);
     origin->token_memory = next_number(&rest);
     client->job = next_number(&rest);
+    origin->gateway = (pid_t)next_number(&rest);
     enlist(client);
     adopt(client);
 }

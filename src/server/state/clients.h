@@ -2,6 +2,10 @@
 #pragma once
 #include "server/state/tenants.h"
 
+// What a worker is taken to need until it has been measured.
+#define WORKER_THREADS 8
+#define WORKER_BYTES (16 * MIB)
+
 // Freed when its worker has ended, which happens only between two turns of the manager's loop. So
 // keep `worker` or a field here, and no pointer, from one turn to the next.
 struct client {
@@ -20,6 +24,7 @@ struct client {
     struct quota_standing quota;
     struct quota_standing token_quota; // kept by the oldest client of a token
     struct member *member;             // for compute shares
+    struct process_usage host;         // with its gateway, as last measured
     bool was_suspended;                // when the metrics last looked
 };
 
@@ -47,6 +52,9 @@ struct confinement {
 };
 
 void clients_open(const struct confinement *confinement);
+
+// For one of the tenant's processes, with the cache that it uses, if any.
+struct account_terms terms_for(const struct tenant *tenant, const enum cache_kind *cache);
 
 // Finds the workers that the last manager left running.
 void clients_take_over(void (*adopt_worker)(struct client *client));

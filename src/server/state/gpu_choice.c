@@ -14,6 +14,8 @@
 // For so long a new client may not have taken its memory yet.
 #define SETTLING_NS (10 * NS_PER_S)
 #define ARRIVALS_KEPT 256
+#define JOBS_KEPT 256
+#define JOB_KEPT_NS (600 * NS_PER_S)
 
 struct candidate {
     char text[GPU_TEXT_BYTES];
@@ -30,6 +32,14 @@ static struct {
     int64_t settled;
 } arrivals[ARRIVALS_KEPT];
 static size_t arrival_count;
+
+static struct noted_job {
+    const struct tenant *tenant;
+    uint64_t job;
+    int64_t until;
+    char devices[DEVICE_LIST_BYTES];
+} noted_jobs[JOBS_KEPT];
+static size_t noted_count;
 
 static const char *servers_list(void)
 {
@@ -138,6 +148,10 @@ static void gather(const char *allowed, struct candidates *found)
             add(found, gpu->uuid, gpu);
         else if (!gpu && (!survey->count || is_prefix("MIG-", entry)) && server_spells_out(entry))
             add(found, entry, NULL);
+        else if (*allowed)
+            log_warn("a tenant's `devices` names %s, which does not exist or is not on offer; "
+                     "check it against `nvidia-smi -L`",
+                     entry);
     }
 }
 
@@ -166,14 +180,15 @@ static void look(int64_t since)
     gpus_await(since, gpus_survey()->taken ? TIMEOUT_NS : FIRST_TIMEOUT_NS);
 }
 
-void gpus_permit(const char *allowed, char permitted[DEVICE_LIST_BYTES])
+void gpus_permit(const char *allowed, bool needs_uuids, char permitted[DEVICE_LIST_BYTES])
 {
     struct candidates found;
     *permitted = '\0';
-    if (!*allowed)
+    if (!*allowed && !(needs_uuids && servers_list()))
         return;
     look(0);
-    servers_numbers_are_unclear();
+    if (servers_numbers_are_unclear() && !*allowed)
+        return;
     gather(allowed, &found);
     write_list(&found, permitted);
 }
@@ -186,7 +201,7 @@ static uint64_t room_on(const struct gpu_facts *gpu, int64_t now)
     return gpu ? gpu->free / (rivals + 1) : 0;
 }
 
-void gpus_choose(const char *allowed, char chosen[DEVICE_LIST_BYTES])
+void gpus_choose(const char *allowed, bool takes_memory, char chosen[DEVICE_LIST_BYTES])
 {
     struct candidates found = {.count = 0};
     int64_t now = clock_ns();
@@ -200,13 +215,40 @@ void gpus_choose(const char *allowed, char chosen[DEVICE_LIST_BYTES])
         if (room_on(found.list[i].gpu, now) > room_on(found.list[best].gpu, now))
             best = i;
     if (found.count < 2 || !found.list[best].gpu) {
-        gpus_permit(allowed, chosen);
+        gpus_permit(allowed, false, chosen);
         return;
     }
     struct candidate first = found.list[best];
     memmove(found.list + 1, found.list, best * sizeof first);
     found.list[0] = first;
     arrivals[arrival_count % ARRIVALS_KEPT].index = first.gpu->index;
-    arrivals[arrival_count++ % ARRIVALS_KEPT].settled = now + SETTLING_NS;
+    arrivals[arrival_count++ % ARRIVALS_KEPT].settled = takes_memory ? now + SETTLING_NS : 0;
     write_list(&found, chosen);
+}
+
+const char *gpus_of_job(const struct tenant *tenant, uint64_t job)
+{
+    for (const struct client *at = clients_first(); job && at; at = at->next)
+        if (at->tenant == tenant && at->job == job && !client_has_ended(at))
+            return at->devices;
+    for (const struct noted_job *at = noted_jobs; job && at < noted_jobs + JOBS_KEPT; at++)
+        if (at->tenant == tenant && at->job == job && clock_ns() < at->until)
+            return at->devices;
+    return NULL;
+}
+
+void gpus_note_job(const struct tenant *tenant, uint64_t job, const char *devices)
+{
+    if (!job || !strchr(devices, ','))
+        return;
+    struct noted_job *noted = &noted_jobs[noted_count++ % JOBS_KEPT];
+    *noted = (struct noted_job){tenant, job, clock_ns() + JOB_KEPT_NS, ""};
+    snprintf(noted->devices, sizeof noted->devices, "%s", devices);
+}
+
+void gpus_forget_jobs(void)
+{
+    for (struct client *at = clients_first(); at; at = at->next)
+        at->job = 0;
+    memset(noted_jobs, 0, sizeof noted_jobs);
 }

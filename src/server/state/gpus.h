@@ -61,7 +61,13 @@ bool gpus_list_names(const char *list, const struct gpu_facts *gpu);
 // with most room first. Empty means that the worker keeps the server's own; NO_DEVICES that none
 // is left. Only where there may be a choice does it wait for a sample, and then briefly.
 #define NO_DEVICES "-1"
-void gpus_choose(const char *allowed, char chosen[DEVICE_LIST_BYTES]);
+void gpus_choose(const char *allowed, bool takes_memory, char chosen[DEVICE_LIST_BYTES]);
 
 // The same in the order of `allowed`, for a client whose devices must keep their numbers.
-void gpus_permit(const char *allowed, char permitted[DEVICE_LIST_BYTES]);
+void gpus_permit(const char *allowed, bool needs_uuids, char permitted[DEVICE_LIST_BYTES]);
+
+// The devices that the job has been given, or null. A job that has only asked NVML keeps them for a
+// while if they are noted, since it may start CUDA after it has shut NVML down.
+const char *gpus_of_job(const struct tenant *tenant, uint64_t job);
+void gpus_note_job(const struct tenant *tenant, uint64_t job, const char *devices);
+void gpus_forget_jobs(void);

@@ -147,9 +147,11 @@ static bool open_network(struct listener *listener, bool insecure, struct proble
             return true;
         }
         int error = errno;
+        const char *remedy = vsock_remedy(&endpoints[i], error);
         problem_set(problem, "%s; %s", strerror(error),
-                    is_absent(error) ? "use an address that this machine has"
-                                     : "choose another port, or 0 for any free one");
+                    remedy             ? remedy
+                    : is_absent(error) ? "use an address that this machine has"
+                                       : "choose another port, or 0 for any free one");
         if (!is_absent(error))
             break;
     }
@@ -159,9 +161,10 @@ static bool open_network(struct listener *listener, bool insecure, struct proble
 bool listener_open(struct listener *listener, const struct address *address, mode_t mode,
                    bool insecure)
 {
-    *listener = (struct listener){
-        .address = *address,
-        .takes_clear = address->scheme == SCHEME_VSOCK ? insecure : address->scheme != SCHEME_TLS};
+    *listener = (struct listener){.address = *address,
+                                  .takes_clear = address->scheme == SCHEME_UNIX ||
+                                                 address->scheme == SCHEME_TCP ||
+                                                 (address->scheme == SCHEME_VSOCK && insecure)};
     if (address->scheme == SCHEME_UNIX)
         return open_unix(listener, mode);
     struct problem problem;

@@ -234,6 +234,18 @@ void *run_file_map(const char *name, size_t size, bool keeps_old, int *file)
     return NULL;
 }
 
+bool run_pipe_open(const char *name, int ends[2])
+{
+    const int flags = O_NONBLOCK | O_CLOEXEC;
+    if (folder < 0 || (mkfifoat(folder, name, S_IRUSR | S_IWUSR) != 0 && errno != EEXIST))
+        return pipe2(ends, flags) == 0;
+    if ((ends[0] = openat(folder, name, O_RDONLY | flags)) < 0)
+        return false;
+    if ((ends[1] = openat(folder, name, O_WRONLY | flags)) < 0)
+        close(ends[0]);
+    return ends[1] >= 0;
+}
+
 void run_file_write(const char *name, const char *text)
 {
     if (folder < 0)

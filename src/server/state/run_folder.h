@@ -19,6 +19,9 @@ void run_folder_close(bool clients_stay);
 // NULL with errno set, or the memory and in `file` a descriptor for the caller to close.
 void *run_file_map(const char *name, size_t size, bool keeps_old, int *file);
 
+// Opens both ends of a pipe, neither of which blocks. False with errno set on failure.
+bool run_pipe_open(const char *name, int ends[2]);
+
 void run_file_write(const char *name, const char *text);
 void run_file_remove(const char *name);
 

@@ -54,6 +54,7 @@ static void set_attributes(posix_spawnattr_t *attributes)
     sigemptyset(&signals);
     posix_spawnattr_setsigmask(attributes, &signals);
     sigfillset(&signals);
+    sigdelset(&signals, SIGPIPE); // its log has no reader between two managers
     posix_spawnattr_setsigdefault(attributes, &signals);
     posix_spawnattr_setflags(attributes,
                              POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSID);
@@ -63,8 +64,10 @@ static void set_attributes(posix_spawnattr_t *attributes)
 static int set_files(posix_spawn_file_actions_t *files, int socket,
                      const struct inheritance *inheritance)
 {
-    const int from[] = {socket, inheritance->roster, inheritance->account, inheritance->ledger};
-    const int to[] = {WORKER_MANAGER_FD, WORKER_ROSTER_FD, WORKER_ACCOUNT_FD, WORKER_LEDGER_FD};
+    const int from[] = {socket, inheritance->roster, inheritance->account, inheritance->ledger,
+                        inheritance->log};
+    const int to[] = {WORKER_MANAGER_FD, WORKER_ROSTER_FD, WORKER_ACCOUNT_FD, WORKER_LEDGER_FD,
+                      STDERR_FILENO};
     int above = WORKER_LEDGER_FD + 1;
     for (size_t i = 0; i < COUNT_OF(from); i++)
         above = from[i] >= above ? from[i] + 1 : above;

@@ -4,9 +4,12 @@
 #include <openssl/sha.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "os/cgroup.h"
+#include "server/state/cgroups.h"
 #include "server/state/run_folder.h"
 #include "server/state/tenants_file.h"
 
@@ -15,6 +18,9 @@
 static const struct span user_ranges[] = {{0x70000000, 0x08000000}, {50000, 10000}};
 
 static struct tenant *tenants;
+static struct tenant **last = &tenants;
+static struct handle_map by_name, by_user;
+static struct allowance defaults = {.share = DEFAULT_SHARE};
 static bool is_taking_over = true;
 static struct policy policy;
 static const char *policy_path;
@@ -35,11 +41,28 @@ static bool is_listened_on(const char *path)
     return false;
 }
 
+// A private server's only tenant is the user who started it.
+void tenants_set_defaults(uint64_t cache_bytes)
+{
+    defaults.cache = cache_bytes;
+    if (!manager_is_private) {
+        defaults.host_memory = round_down(machine_memory_limit() / 4 * 3, MIB);
+        defaults.threads = (unsigned)min_u64(machine_thread_limit() / 2, THREAD_LIMIT);
+    }
+}
+
 static void apply_policy(struct tenant *tenant)
 {
-    tenant->allowance = policy_allowance(&policy, tenant->name);
+    if (tenant->allowance.share || is_taking_over) // it may hold what its old limits allowed
+        tenant->tolerated_bytes = tenant->tolerated_threads = UINT64_MAX;
+    tenant->allowance = policy_allowance(&policy, tenant->name, &defaults);
     tenant->ledger->gpu_limit = tenant->allowance.gpu_memory;
     tenant->ledger->pinned_limit = tenant->allowance.pinned_memory;
+    tenant->ledger->host_limit = tenant->allowance.host_memory;
+    tenant->ledger->thread_limit = tenant->allowance.threads;
+    tenant->ledger->cache_limit = tenant->allowance.cache;
+    cgroups_limit(tenant->name, with_slack(tenant->allowance.host_memory),
+                  with_slack(tenant->allowance.threads));
 }
 
 // With a misspelt socket, whoever reached the real one would be taken for the operator.
@@ -107,14 +130,6 @@ uint64_t strong_hash(const char *tenant, uint64_t number)
     return digest[0] | 1;
 }
 
-static bool user_is_taken(uint64_t user)
-{
-    for (const struct tenant *tenant = tenants; tenant; tenant = tenant->next)
-        if (tenant->user == user)
-            return true;
-    return false;
-}
-
 // From the name, so that it is the same after a restart. Zero if the server cannot change users.
 static uint32_t choose_user(const char *name)
 {
@@ -126,7 +141,7 @@ static uint32_t choose_user(const char *name)
             continue;
         for (uint64_t step = 0; step < ids.size; step++) {
             uint64_t user = ids.start + (digest[0] % ids.size + step) % ids.size;
-            if (!user_is_taken(user))
+            if (!handle_map_get(&by_user, user))
                 return (uint32_t)user;
         }
     }
@@ -140,26 +155,38 @@ void tenants_end_takeover(void)
 
 struct tenant *tenant_named(const char *name)
 {
-    struct tenant **link = &tenants;
-    while (*link && strcmp((*link)->name, name) != 0)
-        link = &(*link)->next;
-    struct tenant *tenant = *link ? NULL : calloc(1, sizeof *tenant);
-    if (!tenant)
-        return *link;
-    char file[TENANT_BYTES + sizeof ".ledger"];
+    uint64_t key = strong_hash(name, 0);
+    struct tenant *tenant = handle_map_get(&by_name, key);
+    if (tenant || !(tenant = calloc(1, sizeof *tenant)))
+        return tenant;
+    char file[TENANT_BYTES + 32];
     snprintf(tenant->name, sizeof tenant->name, "%s", name);
-    snprintf(file, sizeof file, "%s.ledger", name);
-    if (!(tenant->ledger =
-              run_file_map(file, sizeof *tenant->ledger, is_taking_over, &tenant->ledger_file))) {
+    snprintf(file, sizeof file, "%s.ledger%d", name, ACCOUNT_VERSION);
+    tenant->ledger =
+        run_file_map(file, sizeof *tenant->ledger, is_taking_over, &tenant->ledger_file);
+    if (!tenant->ledger || !handle_map_put(&by_name, key, tenant) ||
+        !child_log_open(&tenant->log, tenant->name)) {
+        int cause = errno;
+        handle_map_take(&by_name, key);
+        if (tenant->ledger) {
+            munmap(tenant->ledger, sizeof *tenant->ledger);
+            close(tenant->ledger_file);
+        }
         free(tenant);
+        errno = cause;
         return NULL;
     }
-    tenant->user = choose_user(name);
+    if ((tenant->user = choose_user(name)))
+        handle_map_put(&by_user, tenant->user, tenant);
     apply_policy(tenant);
-    return *link = tenant;
+    *last = tenant;
+    last = &tenant->next;
+    return tenant;
 }
 
-struct tenant *tenant_of(const struct origin *origin, bool *is_operator)
+// A user's id says little in a container: whoever starts one picks it. So there it gives no power,
+// and shows only that container's clients.
+struct tenant *tenant_of(struct origin *origin)
 {
     const char *name = origin->tenant;
     bool is_servers_user = false;
@@ -168,19 +195,22 @@ struct tenant *tenant_of(const struct origin *origin, bool *is_operator)
         uid_t user = (uid_t)strtoul(name + strlen(LOCAL_TENANT_PREFIX), NULL, 10);
         const struct section *section = policy_socket_owner(&policy, origin->entrance);
         is_servers_user = !section && (user == 0 || user == geteuid());
+        origin->container = section || manager_is_private ? 0 : origin->container;
         section = section ? section : policy_user_owner(&policy, user);
         name = section ? section->tenant : name;
+    } else {
+        origin->container = 0;
     }
     struct tenant *tenant = tenant_named(name);
-    *is_operator = is_servers_user || (tenant && tenant->allowance.is_operator);
+    origin->is_operator =
+        !origin->container && (is_servers_user || (tenant && tenant->allowance.is_operator));
     return tenant;
 }
 
 struct tenant *tenant_expected(size_t turn)
 {
     struct origin own = {0};
-    bool is_operator;
     snprintf(own.tenant, sizeof own.tenant, LOCAL_TENANT_FORMAT, geteuid());
     return policy.count ? tenant_named(policy.sections[turn % policy.count].tenant)
-                        : tenant_of(&own, &is_operator);
+                        : tenant_of(&own);
 }

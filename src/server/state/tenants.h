@@ -2,6 +2,7 @@
 #pragma once
 #include "net/auth/handover.h"
 #include "protocol/account.h"
+#include "server/state/child_log.h"
 #include "server/state/listener.h"
 
 #define DEVICE_LIST_BYTES 2048
@@ -12,6 +13,9 @@
 struct allowance {
     uint64_t gpu_memory;
     uint64_t pinned_memory;
+    uint64_t host_memory;
+    uint64_t cache; // zero is no cache
+    unsigned threads;
     unsigned clients;
     unsigned share;                  // from 1 to SHARE_LIMIT
     bool is_operator;                // it may see and act on other tenants
@@ -36,14 +40,23 @@ struct tenant {
     struct allowance allowance;
     struct ledger *ledger; // its workers can write to it
     int ledger_file;
+    struct child_log log;
     uint32_t user; // that its confined workers run as; zero to keep the server's
     bool slot_is_taken[LEDGER_SLOTS];
     uint64_t admitted; // CUDA clients, since this manager started
     uint64_t refused;
     struct quota_standing quota;
+    uint64_t tolerated_bytes, tolerated_threads; // on the host: its limits, or what it had before
+    bool was_over_host_limit;                    // when it was last measured
     uint64_t gpu_ns; // charged for turns, so only while a GPU was contested
     uint64_t suspensions;
 };
+
+// A tenant is refused more at a limit on the host, and its processes are ended past this.
+static inline uint64_t with_slack(uint64_t limit)
+{
+    return limit + limit / 8;
+}
 
 struct tenant *tenants_first(void);
 
@@ -51,12 +64,17 @@ struct tenant *tenants_first(void);
 bool tenants_open(const char *path, const struct listener *listeners, size_t listener_count,
                   struct problem *problem);
 
+// Call it before the first tenant is added.
+void tenants_set_defaults(uint64_t cache_bytes);
+
 // A failure changes nothing.
 bool tenants_reload(struct problem *problem);
 
-// These add the tenant if it is new, and return NULL with errno set if they cannot.
+// This and the next two add the tenant if it is new, and return NULL with errno set if they cannot.
 struct tenant *tenant_named(const char *name);
-struct tenant *tenant_of(const struct origin *origin, bool *is_operator);
+
+// Fills in whether the client is an operator.
+struct tenant *tenant_of(struct origin *origin);
 
 // Those of the config file in turn, or else that of the server's own user.
 struct tenant *tenant_expected(size_t turn);

@@ -23,14 +23,35 @@ enum key {
     KEY_DEVICES,
     KEY_MEMORY,
     KEY_PINNED,
+    KEY_HOST_MEMORY,
+    KEY_CACHE,
+    KEY_THREADS,
     KEY_CLIENTS,
     KEY_SHARE,
     KEY_OPERATOR,
     KEY_COUNT
 };
 
-static const char *const key_names[KEY_COUNT] = {"users",  "socket",  "devices", "memory",
-                                                 "pinned", "clients", "share",   "operator"};
+#define FIELD(name) offsetof(struct allowance, name), sizeof((struct allowance *)0)->name
+
+// Those without a field say who the tenant is.
+static const struct {
+    const char *name;
+    size_t offset;
+    size_t size;
+} keys[KEY_COUNT] = {
+    [KEY_USERS] = {"users", 0, 0},
+    [KEY_SOCKET] = {"socket", 0, 0},
+    [KEY_DEVICES] = {"devices", FIELD(devices)},
+    [KEY_MEMORY] = {"memory", FIELD(gpu_memory)},
+    [KEY_PINNED] = {"pinned", FIELD(pinned_memory)},
+    [KEY_HOST_MEMORY] = {"host_memory", FIELD(host_memory)},
+    [KEY_CACHE] = {"cache", FIELD(cache)},
+    [KEY_THREADS] = {"threads", FIELD(threads)},
+    [KEY_CLIENTS] = {"clients", FIELD(clients)},
+    [KEY_SHARE] = {"share", FIELD(share)},
+    [KEY_OPERATOR] = {"operator", FIELD(is_operator)},
+};
 
 struct reading {
     struct policy *policy;
@@ -39,29 +60,42 @@ struct reading {
     struct problem *problem;
 };
 
+static uint64_t hash_of(const char *text, bool folds_case)
+{
+    uint64_t hash = 0;
+    for (; *text; text++)
+        hash = hash_word(hash, (uint64_t)(folds_case ? tolower((unsigned char)*text) : *text));
+    return hash | 1;
+}
+
+static struct section *look_up(const struct policy *policy, const struct handle_map *map,
+                               uint64_t key)
+{
+    size_t number = (uintptr_t)handle_map_get(map, key);
+    return number ? &policy->sections[number - 1] : NULL;
+}
+
+static bool enter(struct reading *reading, struct handle_map *map, uint64_t key)
+{
+    return handle_map_put(map, key, (void *)(reading->section - reading->policy->sections + 1)) ||
+           problem_set(reading->problem, "there is no memory for it; free some");
+}
+
 static struct section *find_section(const struct policy *policy, const char *tenant)
 {
-    for (size_t i = 0; i < policy->count; i++)
-        if (strcmp(policy->sections[i].tenant, tenant) == 0)
-            return &policy->sections[i];
-    return NULL;
+    struct section *section = look_up(policy, &policy->by_name, hash_of(tenant, false));
+    return section && strcmp(section->tenant, tenant) == 0 ? section : NULL;
 }
 
 const struct section *policy_socket_owner(const struct policy *policy, const char *path)
 {
-    for (size_t i = 0; *path && i < policy->count; i++)
-        if (strcmp(policy->sections[i].socket, path) == 0)
-            return &policy->sections[i];
-    return NULL;
+    const struct section *section = look_up(policy, &policy->by_socket, hash_of(path, false));
+    return section && strcmp(section->socket, path) == 0 ? section : NULL;
 }
 
 const struct section *policy_user_owner(const struct policy *policy, uid_t user)
 {
-    for (size_t i = 0; i < policy->count; i++)
-        for (size_t j = 0; j < policy->sections[i].user_count; j++)
-            if (policy->sections[i].users[j] == user)
-                return &policy->sections[i];
-    return NULL;
+    return look_up(policy, &policy->by_user, user + 1ULL);
 }
 
 static bool whole_number(const char *text, unsigned long most, unsigned *number)
@@ -115,7 +149,9 @@ static bool read_users(struct reading *reading, char *value)
             return problem_set(reading->problem,
                                "a tenant can have %d users; give it a socket of its own instead",
                                SECTION_USER_LIMIT);
-        section->users[section->user_count++] = user;
+        section->user_count++;
+        if (!enter(reading, &reading->policy->by_user, user + 1ULL))
+            return false;
     }
     return true;
 }
@@ -132,7 +168,7 @@ static bool read_socket(struct reading *reading, const char *value)
         return problem_set(reading->problem, "the socket belongs to %s already; keep one",
                            owner->tenant);
     memcpy(reading->section->socket, path, strlen(path) + 1);
-    return true;
+    return enter(reading, &reading->policy->by_socket, hash_of(path, false));
 }
 
 // Writes it as the driver does: a number, or GPU- or MIG- and lower case.
@@ -184,15 +220,25 @@ static bool read_value(struct reading *reading, enum key key, char *value)
         return read_quota(value, &allowance->gpu_memory, problem);
     case KEY_PINNED:
         return read_quota(value, &allowance->pinned_memory, problem);
+    case KEY_HOST_MEMORY:
+        return read_quota(value, &allowance->host_memory, problem);
+    case KEY_CACHE:
+        return size_parse(value, &allowance->cache) ||
+               problem_set(problem, "'%.60s' is no size; write 4GiB, or 0 for no cache", value);
+    case KEY_THREADS:
+        return is_unlimited(value) || read_count(value, THREAD_LIMIT, &allowance->threads, problem);
     case KEY_CLIENTS:
         return is_unlimited(value) || read_count(value, CLIENT_LIMIT, &allowance->clients, problem);
     case KEY_SHARE:
         return read_count(value, SHARE_LIMIT, &allowance->share, problem);
-    default:
+    case KEY_OPERATOR:
         allowance->is_operator = flag_parse(value) > 0;
         return flag_parse(value) >= 0 ||
                problem_set(problem, "'%.60s' is neither yes nor no; write one of them", value);
+    case KEY_COUNT:
+        break;
     }
+    return false;
 }
 
 static bool read_setting(struct reading *reading, const char *name, char *value)
@@ -206,23 +252,23 @@ static bool read_setting(struct reading *reading, const char *name, char *value)
     if (!reading->section)
         return problem_set(problem, "it is in no section; put [default] or [tenant NAME] above it");
     enum key key = 0;
-    while (key < KEY_COUNT && strcasecmp(name, key_names[key]) != 0)
+    while (key < KEY_COUNT && strcasecmp(name, keys[key].name) != 0)
         key++;
     if (key == KEY_COUNT)
         return problem_set(
             problem,
             "the key '%.60s' is unknown; use users, socket, devices, memory, pinned, "
-            "clients, share or operator",
+            "host_memory, cache, threads, clients, share or operator",
             name);
     if (reading->section->given & 1U << key)
-        return problem_set(problem, "this section has %s already; keep one", key_names[key]);
+        return problem_set(problem, "this section has %s already; keep one", keys[key].name);
     if (!*value)
         return problem_set(problem, "%s has no value; give one, or remove the line",
-                           key_names[key]);
+                           keys[key].name);
     if (reading->section == &reading->policy->fallback &&
         (key == KEY_USERS || key == KEY_SOCKET || key == KEY_OPERATOR))
         return problem_set(problem, "%s is for one tenant; move it under [tenant NAME]",
-                           key_names[key]);
+                           keys[key].name);
     reading->section->given |= 1U << key;
     return read_value(reading, key, value);
 }
@@ -245,7 +291,8 @@ static bool add_section(struct reading *reading, const char *tenant)
     reading->section = &policy->sections[policy->count++];
     *reading->section = (struct section){.line = reading->line};
     memcpy(reading->section->tenant, tenant, strlen(tenant));
-    return true;
+    return enter(reading, &policy->by_name, hash_of(tenant, false)) &&
+           enter(reading, &policy->by_folded_name, hash_of(tenant, true));
 }
 
 static bool read_heading(struct reading *reading, char *line)
@@ -320,25 +367,35 @@ bool policy_read(const char *path, struct policy *policy, struct problem *proble
 void policy_free(struct policy *policy)
 {
     free(policy->sections);
+    handle_map_release(&policy->by_name);
+    handle_map_release(&policy->by_folded_name);
+    handle_map_release(&policy->by_socket);
+    handle_map_release(&policy->by_user);
     *policy = (struct policy){0};
 }
 
-struct allowance policy_allowance(const struct policy *policy, const char *tenant)
+static void apply(const struct section *section, unsigned given, struct allowance *allowance)
 {
-    struct allowance allowance = policy->fallback.allowance;
+    for (enum key key = 0; key < KEY_COUNT; key++)
+        if (given & 1U << key)
+            memcpy((char *)allowance + keys[key].offset,
+                   (const char *)&section->allowance + keys[key].offset, keys[key].size);
+}
+
+struct allowance policy_allowance(const struct policy *policy, const char *tenant,
+                                  const struct allowance *defaults)
+{
+    struct allowance allowance = *defaults;
+    apply(&policy->fallback, policy->fallback.given, &allowance);
     const struct section *section = find_section(policy, tenant);
-    unsigned given = section ? section->given : 0;
-    if (given & 1U << KEY_DEVICES)
-        memcpy(allowance.devices, section->allowance.devices, sizeof allowance.devices);
-    if (given & 1U << KEY_MEMORY)
-        allowance.gpu_memory = section->allowance.gpu_memory;
-    if (given & 1U << KEY_PINNED)
-        allowance.pinned_memory = section->allowance.pinned_memory;
-    if (given & 1U << KEY_CLIENTS)
-        allowance.clients = section->allowance.clients;
-    if (given & 1U << KEY_SHARE)
-        allowance.share = section->allowance.share;
-    allowance.is_operator = section && section->allowance.is_operator;
-    allowance.share = allowance.share ? allowance.share : DEFAULT_SHARE;
+    const struct section *similar = look_up(policy, &policy->by_folded_name, hash_of(tenant, true));
+    if (section) {
+        apply(section, section->given, &allowance);
+    } else if (similar && strcasecmp(similar->tenant, tenant) == 0) {
+        log_warn("tenant %s has no section, so it gets the limits of [tenant %s] on line %u, as a "
+                 "separate tenant and no operator; write the name in one letter case",
+                 tenant, similar->tenant, similar->line);
+        apply(similar, similar->given & ~(1U << KEY_OPERATOR), &allowance);
+    }
     return allowance;
 }

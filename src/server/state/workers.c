@@ -14,6 +14,7 @@
 #include "protocol/gateway_launch.h"
 #include "protocol/install.h"
 #include "protocol/roster.h"
+#include "server/state/cgroups.h"
 #include "server/state/run_folder.h"
 #include "server/state/spawn.h"
 
@@ -23,6 +24,7 @@
 struct worker {
     pid_t pid; // 0 in an empty slot
     struct origin origin;
+    struct tenant *tenant;               // null for a gateway that has none yet
     struct client *client;               // null for a server-side gateway
     char adopted_as[PROCESS_LINE_BYTES]; // empty for a child of this manager
     bool assigned;
@@ -37,7 +39,8 @@ static int roster = -1;
 static bool closing;
 static int64_t adopted_check_at = NEVER;
 
-static const struct inheritance nothing = {-1, -1, -1, NULL};
+static const struct inheritance nothing = {-1, -1, -1, -1, NULL};
+static struct child_log gateways_log;
 static struct backend libraries;
 static char cuda_program[PATH_MAX];
 static char nvml_program[PATH_MAX];
@@ -109,13 +112,14 @@ static struct worker *start(const char *const *arguments, const struct inheritan
 bool worker_start(enum service service, bool warm, struct tenant *tenant, const char *devices,
                   struct idle_worker *worker, char *problem, size_t capacity)
 {
-    const char *for_upstream[] = {gateway_program, "near", libraries.upstream, NULL};
+    const char *for_upstream[] = {gateway_program, "client-side", libraries.upstream, NULL};
     const char *for_cuda[] = {cuda_program, "--driver", libraries.driver, warm ? "--warm" : NULL,
                               NULL};
     const char *for_nvml[] = {nvml_program, "--driver",     libraries.driver,
                               "--nvml",     libraries.nvml, NULL};
     struct inheritance inheritance = {.roster = service == SERVICE_NVML ? roster : -1,
-                                      .ledger = tenant->ledger_file};
+                                      .ledger = tenant->ledger_file,
+                                      .log = manager_is_private ? -1 : tenant->log.ends[1]};
     struct client *client = client_prepare(tenant, service, &inheritance.account);
     if (!client) {
         snprintf(problem, capacity, "the server cannot open an account for a worker: %s; %s",
@@ -133,6 +137,8 @@ bool worker_start(enum service service, bool warm, struct tenant *tenant, const 
         client_forget(client);
         return false;
     }
+    cgroups_enter(tenant->name, worker->pid);
+    slot->tenant = tenant;
     slot->client = client;
     client->worker = worker->pid;
     worker->tenant = tenant;
@@ -142,20 +148,39 @@ bool worker_start(enum service service, bool warm, struct tenant *tenant, const 
 
 bool gateway_start(struct idle_worker *gateway, char *problem, size_t capacity)
 {
-    const char *arguments[] = {gateway_program, "far", NULL};
-    struct worker *slot = start(arguments, &nothing, gateway, problem, capacity);
+    const char *arguments[] = {gateway_program, "server-side", NULL};
+    if (gateways_log.ends[1] <= 0 && !child_log_open(&gateways_log, NULL)) {
+        snprintf(problem, capacity, "the server cannot open a pipe: %s; %s", strerror(errno),
+                 remedy_for(errno));
+        return false;
+    }
+    struct inheritance inheritance = nothing;
+    inheritance.log = gateways_log.ends[1];
+    struct worker *slot = start(arguments, &inheritance, gateway, problem, capacity);
     if (slot)
         slot->is_gateway = true;
     return slot;
 }
 
-void worker_note_origin(pid_t pid, const struct origin *origin)
+void gateway_note_origin(pid_t pid, struct tenant *tenant, const struct origin *origin)
 {
     struct worker *slot = slot_of(pid);
     if (slot) {
+        slot->tenant = tenant;
         slot->origin = *origin;
         slot->assigned = true;
+        cgroups_enter(tenant->name, pid);
     }
+}
+
+size_t gateways_without_worker(const struct tenant *tenant)
+{
+    size_t gateways = 0, served = 0;
+    for (const struct worker *slot = slots; slot < slots + slot_count; slot++) {
+        gateways += slot->tenant == tenant && slot->is_gateway;
+        served += slot->tenant == tenant && !slot->is_gateway && slot->origin.gateway;
+    }
+    return sub_sat(gateways, served);
 }
 
 // A child's id stays its own until it is collected, but an adopted worker's may pass to another.
@@ -199,9 +224,13 @@ static void note_client(struct worker *slot)
     slot->origin = slot->client->origin;
     slot->assigned = true;
     roster_write(roster, (size_t)(slot - slots),
-                 (struct roster_entry){.worker = slot->pid,
-                                       .client = slot->origin.pid,
-                                       .realm = realm_of(&slot->origin)});
+                 (struct roster_entry){
+                     .worker = slot->pid,
+                     .client = slot->origin.pid,
+                     .realm = realm_of(&slot->origin),
+                     .tenant = strong_hash(slot->client->tenant->name, slot->origin.container),
+                     .token = strong_hash(slot->origin.token_id, 0),
+                     .is_operator = slot->origin.is_operator});
 }
 
 void worker_adopt(struct client *client)
@@ -257,6 +286,8 @@ static void log_end(const struct worker *worker, int status)
 
 static void forget(struct worker *slot, int status)
 {
+    if (slot->tenant || slot->is_gateway) // its last words come first
+        child_log_read(slot->tenant ? &slot->tenant->log : &gateways_log);
     log_end(slot, status);
     roster_write(roster, (size_t)(slot - slots), (struct roster_entry){0});
     if (slot->client)

@@ -38,7 +38,10 @@ bool gateway_start(struct idle_worker *gateway, char *problem,
                    size_t capacity); // a server-side one
 
 // For a server-side gateway: records its client.
-void worker_note_origin(pid_t pid, const struct origin *origin);
+void gateway_note_origin(pid_t pid, struct tenant *tenant, const struct origin *origin);
+
+// Those of the tenant that are starting or ending, or that carry a command.
+size_t gateways_without_worker(const struct tenant *tenant);
 
 // The caller logs why. False if it was killed before, or has ended.
 bool worker_kill(pid_t pid);

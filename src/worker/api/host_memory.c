@@ -1,8 +1,12 @@
-// Registered memory. What is registered at an alias may come to be registered at its home too.
+// The client's memory in the worker. What is registered at an alias may come to be registered at
+// its home too.
+#include <unistd.h>
+
 #include "base/log.h"
 #include "worker/core/address_space.h"
+#include "worker/core/files.h"
 #include "worker/objects/registry.h"
-#include "worker/policy/quota/quota.h"
+#include "worker/policy/quota/host.h"
 
 // The home is the data of the alias's record. Returns the one that it had.
 static void *set_home(uint64_t alias, void *home, bool only_first)
@@ -13,6 +17,29 @@ static void *set_home(uint64_t alias, void *home, bool only_first)
         registration->data = home;
     objects_unlock();
     return before;
+}
+
+// A gateway sends no file if the quota has no room for it, and the client should hear why.
+CUresult worker_cvMapHost(file_id file, uint64_t offset, struct span home, int placement,
+                          uint64_t *alias)
+{
+    int descriptor = file_take(file);
+    CUresult result = host_charge(HOST_SET_ASIDE, home.size);
+    if (!result) {
+        result = descriptor < 0 ? CUDA_ERROR_OPERATING_SYSTEM
+                                : address_space_map(descriptor, offset, home, placement, alias);
+        host_refund(HOST_SET_ASIDE, home.size);
+    }
+    if (descriptor >= 0)
+        close(descriptor);
+    return result;
+}
+
+CUresult worker_cvUnmapHost(uint64_t home, uint64_t alias, uint64_t size)
+{
+    CUresult result = address_space_unmap(home, alias, size);
+    host_refund(HOST_SET_ASIDE, 0);
+    return result;
 }
 
 CUresult worker_cuMemHostUnregister(void *start)
@@ -48,7 +75,7 @@ CUresult worker_cvExposeHost(uint64_t alias, uint64_t home)
 
 CUresult worker_cvMayPin(uint64_t size, int is_optional)
 {
-    return quota_may_pin(size, is_optional);
+    return host_may_pin(size, is_optional);
 }
 
 CUresult worker_cvDrain(void)

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -8,25 +9,34 @@
 #include "worker/core/driver.h"
 #include "worker/core/files.h"
 #include "worker/objects/registry.h"
+#include "worker/policy/quota/host.h"
 
 // What the driver may read or write for as long as a library or a link state lives.
 struct belongings {
     struct jit *jit;
     struct fatbin_wrapper wrapper;
     const void *image; // the wrapper, or the first part
+    uint64_t charge;   // to the quota of pinned memory
     size_t part_count;
     struct span *pages;
     const void **parts; // ends in null
 };
+
+static void unmap_parts(struct belongings *kept)
+{
+    for (size_t i = 0; i < kept->part_count; i++)
+        if (kept->parts[i])
+            munmap((void *)kept->pages[i].start, kept->pages[i].size);
+    kept->part_count = 0;
+}
 
 static void release(void *belongings)
 {
     struct belongings *kept = belongings;
     if (!kept)
         return;
-    for (size_t i = 0; i < kept->part_count; i++)
-        if (kept->parts[i])
-            munmap((void *)kept->pages[i].start, kept->pages[i].size);
+    unmap_parts(kept);
+    host_refund(HOST_MODULES, kept->charge);
     free(kept->jit);
     free(kept);
 }
@@ -43,10 +53,18 @@ static struct belongings *belongings_create(size_t part_count)
     return kept;
 }
 
-static const void *map_part(const struct image_part *part, struct span *mapped)
+// A library that stays in a file on disk costs only the page cache. A gateway sends no file if the
+// quota has no room for it, and the client should hear why.
+static const void *map_part(const struct image_part *part, bool is_copied, struct span *mapped,
+                            uint64_t *charge)
 {
     int file = file_take(part->file);
-    if (file < 0)
+    uint64_t cost = is_copied || file < 0 || fcntl(file, F_GET_SEALS) >= 0 ? part->size : 0;
+    bool fits = !host_charge(HOST_MODULES, cost);
+    *charge += fits ? cost : 0;
+    if (file >= 0 && !fits)
+        close(file);
+    if (file < 0 || !fits)
         return NULL;
     struct stat facts;
     struct span pages = pages_of(part->offset, part->size);
@@ -59,14 +77,15 @@ static const void *map_part(const struct image_part *part, struct span *mapped)
     return memory == MAP_FAILED ? NULL : memory + (part->offset - pages.start);
 }
 
-static struct belongings *map_image(struct image_facts facts, const struct image_part *parts)
+static struct belongings *map_image(struct image_facts facts, const struct image_part *parts,
+                                    bool is_copied)
 {
     if (!parts || !facts.part_count || facts.part_count > IMAGE_PART_LIMIT)
         return NULL;
     struct belongings *kept = belongings_create(facts.part_count);
     bool whole = kept;
     for (size_t i = 0; kept && i < facts.part_count; i++) {
-        kept->parts[i] = map_part(&parts[i], &kept->pages[i]);
+        kept->parts[i] = map_part(&parts[i], is_copied, &kept->pages[i], &kept->charge);
         whole &= kept->parts[i] != NULL;
     }
     if (!whole) {
@@ -84,12 +103,16 @@ CUresult worker_cvLoadModule(CUmodule *module, struct image_facts facts,
                              const struct image_part *parts, unsigned count, CUjit_option *options,
                              void **values)
 {
-    struct belongings *kept = map_image(facts, parts);
+    struct belongings *kept = map_image(facts, parts, true);
     if (!kept)
         return CUDA_ERROR_OUT_OF_MEMORY;
     // Unlike cuLibraryLoadData, this takes no wrapper, and the runtime of CUDA 11 passes one.
     CUresult result = driver->cuModuleLoadDataEx(module, kept->parts[0], count, options, values);
-    release(kept);
+    unmap_parts(kept);
+    if (result)
+        release(kept);
+    else
+        object_attach(HANDLE(HANDLE_CUmodule, *module), kept, release);
     return result;
 }
 
@@ -98,7 +121,7 @@ CUresult worker_cvLoadLibrary(CUlibrary *library, struct image_facts facts,
                               const struct image_part *parts, unsigned count, CUjit_option *options,
                               void **values)
 {
-    struct belongings *kept = map_image(facts, parts);
+    struct belongings *kept = map_image(facts, parts, false);
     struct jit *jit = kept ? kept->jit = jit_clone(count, options, values) : NULL;
     if (!jit) {
         release(kept);

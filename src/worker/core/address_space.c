@@ -10,7 +10,6 @@
 #include "os/maps.h"
 #include "protocol/layout.h"
 #include "worker/core/driver.h"
-#include "worker/core/files.h"
 #include "worker/core/span_set.h"
 
 #define FILLER_LIMIT 256
@@ -27,6 +26,8 @@ static struct span window;
 static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
 static struct range_index mapped;
 static struct range_index vacant;
+static struct range_index doubled;  // the part of `mapped` whose pages are there twice
+static _Atomic uint64_t half_bytes; // counts a page that is mapped once as two
 
 struct survey {
     struct span window;
@@ -152,6 +153,7 @@ static CUresult map_pages(int descriptor, uint64_t offset, struct span *pages, i
     pages->start = (uintptr_t)got;
     spans_remove(&vacant, *pages);
     spans_add(&mapped, *pages);
+    half_bytes += 2 * pages->size;
     return CUDA_SUCCESS;
 }
 
@@ -160,8 +162,11 @@ static CUresult vacate(struct span pages)
 {
     pthread_rwlock_wrlock(&lock);
     bool is_clients = are_whole_pages(pages) && spans_cover(&mapped, pages);
-    if (is_clients)
+    if (is_clients) {
+        half_bytes -= 2 * pages.size - spans_bytes_in(&doubled, pages);
         spans_remove(&mapped, pages);
+        spans_remove(&doubled, pages);
+    }
     pthread_rwlock_unlock(&lock);
     if (!is_clients) {
         log_once(LOG_WARN, "cvUnmapHost was refused: this client has not mapped those addresses");
@@ -192,6 +197,11 @@ static CUresult place(int descriptor, uint64_t offset, struct span home, int pla
         other.start = 0;
         result = map_pages(descriptor, offset, &other, access);
     }
+    if (!result && has_home && other.start) {
+        spans_add(&doubled, home);
+        spans_add(&doubled, other);
+        half_bytes -= 2 * home.size;
+    }
     pthread_rwlock_unlock(&lock);
     if (result && has_home)
         vacate(home);
@@ -199,26 +209,25 @@ static CUresult place(int descriptor, uint64_t offset, struct span home, int pla
     return result;
 }
 
-CUresult worker_cvMapHost(file_id file, uint64_t offset, struct span home, int placement,
-                          uint64_t *alias)
+CUresult address_space_map(int descriptor, uint64_t offset, struct span home, int placement,
+                           uint64_t *alias)
 {
-    int descriptor = file_take(file);
     struct stat facts;
-    if (descriptor < 0)
-        return CUDA_ERROR_OPERATING_SYSTEM;
-    CUresult result = CUDA_ERROR_INVALID_VALUE;
-    if (alias && are_whole_pages(home) && (unsigned)placement <= PLACE_FENCED &&
-        fstat(descriptor, &facts) == 0 && offset <= USER_ADDRESS_LIMIT &&
-        offset + home.size <= round_up(facts.st_size, PAGE_BYTES))
-        result = place(descriptor, offset, home, placement, alias);
-    close(descriptor);
-    return result;
+    bool is_sound = alias && are_whole_pages(home) && (unsigned)placement <= PLACE_FENCED &&
+                    fstat(descriptor, &facts) == 0 && offset <= USER_ADDRESS_LIMIT &&
+                    offset + home.size <= round_up(facts.st_size, PAGE_BYTES);
+    return is_sound ? place(descriptor, offset, home, placement, alias) : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult worker_cvUnmapHost(uint64_t home, uint64_t alias, uint64_t size)
+CUresult address_space_unmap(uint64_t home, uint64_t alias, uint64_t size)
 {
     CUresult result = home || !alias ? vacate((struct span){home, size}) : CUDA_SUCCESS;
     return result || !alias ? result : vacate((struct span){alias, size});
+}
+
+uint64_t address_space_client_bytes(void)
+{
+    return half_bytes / 2;
 }
 
 bool address_space_open(struct span pages)

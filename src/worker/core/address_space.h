@@ -1,5 +1,6 @@
 // Keeps the worker's mappings where the client expects them, and the rest free for the client's.
 #pragma once
+#include "protocol/cuda_api.h"
 #include "protocol/greeting.h"
 
 // Holds every free address outside the window and the low band, so that mmap, and with it the
@@ -11,3 +12,11 @@ bool address_space_is_clients(struct span bytes);
 
 // Gives access to pages that the client has mapped fenced.
 bool address_space_open(struct span pages);
+
+// As cvMapHost and cvUnmapHost. The caller closes the descriptor.
+CUresult address_space_map(int descriptor, uint64_t offset, struct span home, int placement,
+                           uint64_t *alias);
+CUresult address_space_unmap(uint64_t home, uint64_t alias, uint64_t size);
+
+// How much of the client's memory is mapped.
+uint64_t address_space_client_bytes(void);

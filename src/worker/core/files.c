@@ -1,12 +1,15 @@
 #include "worker/core/files.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/handle_map.h"
 #include "os/socket.h"
+#include "protocol/account.h"
 #include "protocol/control.h"
 
 #define WAITING_FILE_LIMIT 4096
@@ -29,11 +32,21 @@ void files_expect_delays(void)
     files_are_slow = true;
 }
 
+// A gateway's files are the server's memory, and no process maps them while they wait.
+static void count(int descriptor, int sign)
+{
+    struct stat facts;
+    if (files_are_slow && fcntl(descriptor, F_GET_SEALS) >= 0 && fstat(descriptor, &facts) == 0)
+        own_ledger->slots[own_account->terms.ledger_slot].files += (uint64_t)(sign * facts.st_size);
+}
+
 void file_arrived(file_id id, int descriptor)
 {
     pthread_mutex_lock(&lock);
     bool kept = waiting.count < WAITING_FILE_LIMIT && !handle_map_get(&waiting, id) &&
                 handle_map_put(&waiting, id, (void *)((intptr_t)descriptor + DESCRIPTOR_BIAS));
+    if (kept)
+        count(descriptor, 1);
     pthread_mutex_unlock(&lock);
     pthread_cond_broadcast(&arrival);
     if (!kept && descriptor >= 0)
@@ -50,7 +63,9 @@ int file_take(file_id id)
                            : pthread_cond_timedwait(&arrival, &lock, &deadline)) == 0)
         ;
     pthread_mutex_unlock(&lock);
-    return stored ? (int)((intptr_t)stored - DESCRIPTOR_BIAS) : -1;
+    int descriptor = stored ? (int)((intptr_t)stored - DESCRIPTOR_BIAS) : -1;
+    count(descriptor, -1);
+    return descriptor;
 }
 
 CUresult file_give(int descriptor)

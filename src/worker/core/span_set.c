@@ -50,3 +50,15 @@ bool spans_cover(const struct range_index *set, struct span span)
     const struct span *at = range_index_first(set, span.start, span.start + 1);
     return at && span_covers(*at, span);
 }
+
+uint64_t spans_bytes_in(const struct range_index *set, struct span span)
+{
+    uint64_t bytes = 0;
+    for (const struct span *at;
+         span.size && (at = range_index_first(set, span.start, span_end(span)));) {
+        struct span part = span_intersection(*at, span);
+        bytes += part.size;
+        span = span_after(span, part);
+    }
+    return bytes;
+}

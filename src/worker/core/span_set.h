@@ -6,3 +6,4 @@
 void spans_add(struct range_index *set, struct span span);
 void spans_remove(struct range_index *set, struct span span);
 bool spans_cover(const struct range_index *set, struct span span);
+uint64_t spans_bytes_in(const struct range_index *set, struct span span); // in bytes

@@ -1,4 +1,5 @@
-# Resolves to every ready server, so that a client can pick one with room and keep to it.
+# Resolves to every server, so that a client can pick one with room and keep to it. One that is draining
+# is not ready, but its jobs' later processes must still find it.
 apiVersion: v1
 kind: Service
 metadata:
@@ -6,6 +7,7 @@ metadata:
   labels: {{- include "culvert.labels" . | nindent 4 }}
 spec:
   clusterIP: None
+  publishNotReadyAddresses: true
   selector: {{- include "culvert.selector" . | nindent 4 }}
   ports:
     - {name: tls, port: {{ .Values.port }}, targetPort: tls}

@@ -104,7 +104,8 @@ static int connect_to(const struct endpoint *endpoint, int64_t deadline, struct 
     }
     if (!error)
         return connection;
-    problem_set(problem, "%s; %s", strerror(error), remedy_for(error));
+    problem_set(problem, "%s; %s", strerror(error),
+                vsock_remedy(endpoint, error) ? vsock_remedy(endpoint, error) : remedy_for(error));
     if (connection >= 0)
         close(connection);
     return -1;
@@ -281,6 +282,8 @@ struct transport *dial_first(const struct address *address, const struct endpoin
     if (!try_endpoints(&attempt, address, endpoints, count, problem))
         return NULL;
     session_route = attempt.route;
+    if (session_route.uses_tls)
+        session_route.token = tls_expect_session_key(attempt.verdict.session_key);
     memcpy(session_id, attempt.verdict.session, sizeof session_id);
     memcpy(session_secret, attempt.verdict.secret, sizeof session_secret);
     *grace_ns = (int64_t)min_u64((uint64_t)attempt.verdict.grace_ns, LONGEST_GRACE_NS);

@@ -110,8 +110,8 @@ static void expose_what_is_named(const void *bytes, size_t size)
     }
 }
 
-// Cuts the next stretch that no pending download will overwrite off the front of `rest`. The far
-// side has, or is about to have, the newer bytes for the others.
+// Cuts the next stretch that no pending download will overwrite off the front of `rest`. The
+// server's side has, or is about to have, the newer bytes for the others.
 static bool next_current_part(struct span *rest, struct span *part)
 {
     while (rest->size) {

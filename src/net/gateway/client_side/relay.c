@@ -168,6 +168,7 @@ static void update_status(const struct packet *packet, size_t size)
     page->status.faulted = changes->faulted;
     page->status.has_output = changes->has_output;
     page->status.waits_for_room = changes->waits_for_room;
+    page->status.channel_limit = changes->channel_limit;
 }
 
 // Anything that the program can see may tell it that a download has finished. Fences wait apart.
@@ -220,11 +221,12 @@ int relay_client_side(struct link *link, int client, const struct hello *clients
     const char *failure = session_run(link, &side);
     if (!was_welcomed)
         greeting_refuse(client, "%s", *failure ? failure : "it ended the session; see its log");
-    if (page && *failure)
-        snprintf(page->loss, sizeof page->loss,
-                 "this process's GPU state at %s is gone: %s; check the network and the server, "
-                 "and start the program again",
-                 server, failure);
+    if (page)
+        snprintf(
+            page->loss, sizeof page->loss,
+            "this process's GPU state at %s is gone: %s; check the network and the server's log, "
+            "and start the program again",
+            server, *failure ? failure : "the worker that held it has ended");
     if (page)
         page->status.heartbeat |= FUTEX_OWNER_DIED;
     shutdown(client, SHUT_RDWR);

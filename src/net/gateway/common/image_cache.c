@@ -11,6 +11,8 @@
 
 #include "base/log.h"
 #include "net/gateway/common/session.h"
+#include "os/disk.h"
+#include "protocol/account.h"
 
 #define NAME_BYTES (2 * IMAGE_HASH_BYTES + 32)
 
@@ -21,7 +23,7 @@ struct entry {
 };
 
 static int folder = -1;
-static uint64_t folder_limit;
+static const char *folder_path;
 
 struct image_hash image_hash_of(const uint8_t *image, size_t size)
 {
@@ -39,10 +41,10 @@ struct image_hash image_hash_of(const uint8_t *image, size_t size)
     return hash;
 }
 
-void image_cache_open(const char *path, uint64_t limit)
+void image_cache_open(const char *path)
 {
     folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    folder_limit = limit;
+    folder_path = path;
     if (folder < 0)
         log_warn("modules are not cached: cannot open %s: %m", path);
 }
@@ -90,8 +92,9 @@ static int by_use(const void *left, const void *right)
                                 : (a.tv_nsec > b.tv_nsec) - (a.tv_nsec < b.tv_nsec);
 }
 
-// Files that a killed gateway left half written count too, and go in their turn.
-static void trim(uint64_t limit)
+// Files that a killed gateway left half written count too, and go in their turn. Returns
+// the size of what is left.
+static uint64_t trim(uint64_t limit)
 {
     struct dirent **names;
     int found = scandirat(folder, ".", &names, NULL, NULL);
@@ -117,6 +120,7 @@ static void trim(uint64_t limit)
     for (size_t i = 0; i < count && total > limit; total -= entries[i++].size)
         unlinkat(folder, entries[i].name, 0);
     free(entries);
+    return total;
 }
 
 static bool write_all(int file, const uint8_t *bytes, size_t size)
@@ -129,11 +133,26 @@ static bool write_all(int file, const uint8_t *bytes, size_t size)
     return true;
 }
 
+// The folder is read only at first and when it is full. Then an eighth goes, so that this is rare.
+static bool make_room(uint64_t size)
+{
+    _Atomic uint64_t *used = &own_ledger->cache_bytes[CACHE_MODULES];
+    if (!*used)
+        *used = trim(UINT64_MAX);
+    uint64_t limit =
+        min_u64(own_ledger->cache_limit, *used + min_u64(disk_room_for_cache(folder_path), TIB));
+    if (size > limit)
+        return false;
+    if (*used + size > limit)
+        *used = trim(sub_sat(limit - limit / 8, size));
+    *used += size;
+    return true;
+}
+
 void image_cache_add(const struct image_hash *hash, const uint8_t *image, size_t size)
 {
-    if (folder < 0 || round_up(size, PAGE_BYTES) > folder_limit)
+    if (folder < 0 || !make_room(round_up(size, PAGE_BYTES)))
         return;
-    trim(folder_limit - round_up(size, PAGE_BYTES));
     char name[NAME_BYTES];
     char draft[2 * NAME_BYTES];
     name_for(hash, name);

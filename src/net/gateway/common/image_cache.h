@@ -11,8 +11,9 @@ struct image_hash {
 
 struct image_hash image_hash_of(const uint8_t *image, size_t size);
 
-// Until this is called, nothing is kept or found.
-void image_cache_open(const char *folder, uint64_t limit);
+// Until this is called, nothing is kept or found. It keeps the pointer. The tenant's ledger has the
+// limit, and the size so far.
+void image_cache_open(const char *folder);
 
 // Returns a file to read, whose bytes have been checked against the hash; or -1.
 int image_cache_find(const struct image_hash *hash, size_t size);

@@ -1,9 +1,8 @@
 // Module images cross by their hash, and their bytes only if the server lacks them.
 #pragma once
 #include "net/gateway/common/packet.h"
+#include "protocol/image_size.h"
 #include "protocol/memory_commands.h"
-
-#define IMAGE_BYTES_LIMIT (2 * GIB)
 
 // The client's side. `file` stays the caller's. The bytes are counted in the page.
 void images_offer(const struct memory_command *command, int file, struct remote_page *page);

@@ -60,4 +60,5 @@ struct status_changes {
     uint32_t faulted;
     uint32_t has_output;
     uint32_t waits_for_room;
+    uint32_t channel_limit;
 };

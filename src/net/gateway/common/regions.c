@@ -9,7 +9,6 @@
 
 struct range_index regions;
 struct range_index coherent_regions;
-uint64_t region_bytes;
 
 struct region *region_next(const struct range_index *index, struct span *rest, struct span *part)
 {
@@ -64,7 +63,6 @@ struct region *region_add(struct span pages, int file, uint64_t offset)
                         "a mapping"))
         return NULL;
     struct region whole = {pages, shared_file_map_aligned(file, offset, pages.size), NULL, pages};
-    region_bytes += whole.bytes ? pages.size : 0;
     return whole.bytes ? add_part(&whole, pages) : NULL;
 }
 
@@ -81,7 +79,6 @@ void regions_remove(struct span pages)
         unmap_after_bulk(region_at(region, part.start), part.size);
         if (region->baseline)
             munmap(region->baseline + (part.start - region->span.start), part.size);
-        region_bytes -= part.size;
     }
 }
 

@@ -16,7 +16,6 @@ struct region {
 
 extern struct range_index regions;
 extern struct range_index coherent_regions;
-extern uint64_t region_bytes; // all that is mapped
 
 // Whether a span from the peer is not empty and does not wrap around.
 static inline bool span_is_sound(struct span span)

@@ -9,12 +9,6 @@ int run_client_side(const char *servers, bool detached);
 // Stands in for a client, on the server's machine.
 int run_server_side(void);
 
-// What a server-side gateway becomes when its token is revoked or expires: it only tells the client
-// so.
-#define REVOKED_ROLE "revoked"
-#define EXPIRED_ROLE "expired"
-int run_ended(bool has_expired);
-
 // The next two carry one client's channels, files and host memory over a link, so that the client
 // and its worker each see a local peer. They run until the session ends; the caller closes the
 // link.
@@ -27,7 +21,6 @@ struct server_side_options {
     // which then leads to the worker; or -1.
     int (*ask_for_worker)(const struct hello *hello);
     const char *cache_folder; // this tenant's module images; it exists. NULL to keep none
-    uint64_t cache_bytes;
 };
 
 int relay_server_side(struct link *link, const struct server_side_options *options);

@@ -4,9 +4,6 @@
 #include "net/auth/stream.h"
 #include "net/link/transport.h"
 
-#define REVOKED_REFUSAL "the token was revoked; ask for a new one"
-#define EXPIRED_REFUSAL "the token has expired; ask for a new one"
-
 struct handshake {
     struct transport *transport;
     struct preface preface;

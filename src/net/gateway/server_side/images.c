@@ -8,9 +8,10 @@
 #include "net/gateway/common/images.h"
 #include "net/gateway/common/session.h"
 #include "os/shared_file.h"
+#include "protocol/host_usage.h"
 
 #define ARRIVING_LIMIT 4096
-#define ARRIVING_BYTES_LIMIT (2 * IMAGE_BYTES_LIMIT)
+#define ARRIVING_BYTES_LIMIT (2 * REMOTE_IMAGE_SIZE_LIMIT)
 
 enum stage {
     OFFERED,
@@ -74,14 +75,16 @@ bool images_receive(const struct packet *packet, size_t payload_size)
 // False if it is not wanted: its file is then the cached one, or -1.
 static bool make_room(struct image *image)
 {
-    if (!image->size || image->size > IMAGE_BYTES_LIMIT ||
+    if (!image->size || image->size > REMOTE_IMAGE_SIZE_LIMIT ||
         image->size > ARRIVING_BYTES_LIMIT - arriving_bytes) {
         log_warn("refused a module of %zu bytes; one may have %zu GiB, and all that are on their "
                  "way twice that",
-                 image->size, IMAGE_BYTES_LIMIT / GIB);
+                 image->size, REMOTE_IMAGE_SIZE_LIMIT / GIB);
         return false;
     }
     if ((image->file = image_cache_find(&image->hash, image->size)) >= 0)
+        return false;
+    if (host_lack_for(arriving_bytes + image->size))
         return false;
     int file = shared_file_create("culvert-image", image->size);
     if (file >= 0 && !(image->bytes = shared_file_map(file, 0, image->size)))

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <openssl/crypto.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -98,24 +99,30 @@ static void receive(int join_socket, short events, void *unused)
     }
 }
 
+static _Noreturn void end_session(int checker, short events, void *unused)
+{
+    (void)checker, (void)events, (void)unused;
+    _exit(EXIT_SUCCESS);
+}
+
 static void *accept_joins(void *unused)
 {
-    for (;;) {
-        options.every_second();
-        event_base_loopexit(joinings.loop, &(struct timeval){.tv_sec = 1});
-        event_base_dispatch(joinings.loop);
-    }
+    event_base_dispatch(joinings.loop);
     return unused;
+}
+
+static bool watch(int descriptor, event_callback_fn on_readable)
+{
+    struct event *event =
+        event_new(joinings.loop, descriptor, EV_READ | EV_PERSIST, on_readable, NULL);
+    return event && event_add(event, NULL) == 0;
 }
 
 bool joins_start(const struct join_options *given)
 {
     options = *given;
-    struct event *event =
-        (joinings.loop = event_base_new())
-            ? event_new(joinings.loop, options.join_socket, EV_READ | EV_PERSIST, receive, NULL)
-            : NULL;
-    return event && event_add(event, NULL) == 0 &&
+    return (joinings.loop = event_base_new()) && watch(options.join_socket, receive) &&
+           (options.token_checker < 0 || watch(options.token_checker, end_session)) &&
            thread_start("culvert-joins", accept_joins, NULL);
 }
 

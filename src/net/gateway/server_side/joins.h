@@ -8,7 +8,7 @@ struct join_options {
     struct link *link;
     uint8_t secret[SECRET_BYTES];
     bool uses_tls;
-    void (*every_second)(void);
+    int token_checker; // the gateway ends when this is readable; -1 without a token
 };
 
 bool joins_start(const struct join_options *orders);

@@ -1,7 +1,6 @@
 #include "net/gateway/server_side/memory.h"
 
 #include <stdlib.h>
-#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -13,6 +12,7 @@
 #include "protocol/call_traits.h"
 #include "protocol/channel.h"
 #include "protocol/cuda_api.h"
+#include "protocol/host_usage.h"
 #include "protocol/layout.h"
 
 #define POPULATED_AT_ONCE (64 * MIB)
@@ -40,20 +40,11 @@ void server_memory_start(void (*tell)(enum control_kind kind, uint64_t number, i
     tell_worker = tell;
 }
 
-static bool has_room_for(uint64_t size)
-{
-    struct sysinfo machine;
-    return sysinfo(&machine) == 0 && size <= USER_ADDRESS_LIMIT &&
-           region_bytes + size <= (uint64_t)machine.totalram * machine.mem_unit / 4 * 3;
-}
-
 // Returns the file for the worker, or -1 if there is no memory for it.
 static int map(struct span pages)
 {
-    if (!has_room_for(pages.size)) {
-        log_once(LOG_WARN, "a client's host memory would fill over 3/4 of this machine's; refused");
+    if (pages.size > USER_ADDRESS_LIMIT || host_lack_for(pages.size))
         return -1;
-    }
     int file = shared_file_create("culvert-host", pages.size);
     const struct region *region = file < 0 ? NULL : region_add(pages, file, 0);
     if (!region && file >= 0)

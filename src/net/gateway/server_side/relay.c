@@ -165,6 +165,7 @@ static bool send_status(void)
     now.faulted = status->faulted;
     now.has_output = status->has_output;
     now.waits_for_room = status->waits_for_room;
+    now.channel_limit = status->channel_limit;
     bool changed = memcmp(&now, &sent, sizeof now) != 0;
     if (changed)
         session_send((struct packet){.kind = PACKET_STATUS}, &now, sizeof now);
@@ -204,7 +205,7 @@ int relay_server_side(struct link *link, const struct server_side_options *own_o
     images_start(hand_over);
     server_memory_start(tell_worker);
     if (options->cache_folder)
-        image_cache_open(options->cache_folder, options->cache_bytes);
+        image_cache_open(options->cache_folder);
     const char *failure = session_run(link, &side);
     if (*failure && !client_is_exiting)
         log_warn("a remote client's session has ended: %s", failure);

@@ -46,7 +46,9 @@ void context_note_code(int64_t growth)
 
 CUresult quota_begin_context(struct quota_call *call, CUdevice if_not_primary_of)
 {
-    return change_begin(call, primary_context_if_active(if_not_primary_of) ? 0 : refused_cost);
+    bool exists = primary_context_if_active(if_not_primary_of);
+    CUresult result = exists ? CUDA_SUCCESS : quota_check_host();
+    return result ? result : change_begin(call, exists ? 0 : refused_cost);
 }
 
 // `made` is a created or green context, or no handle for a primary one that was retained.

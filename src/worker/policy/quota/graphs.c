@@ -50,6 +50,8 @@ CUresult quota_check_graph_memory(uint64_t size)
 
 CUresult quota_check_node(const CUgraphNodeParams *node)
 {
+    if (quota_check_host())
+        return CUDA_ERROR_OUT_OF_MEMORY;
     return node && node->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC
                ? quota_check_graph_memory(node->alloc.bytesize)
                : CUDA_SUCCESS;
@@ -74,6 +76,8 @@ static size_t stack_size(void)
 // Its kernels can raise the context's stack size, and its parameters may ask for an upload.
 CUresult quota_begin_instantiation(struct quota_call *call)
 {
+    if (quota_check_host())
+        return CUDA_ERROR_OUT_OF_MEMORY;
     size_t before = stack_size();
     open_uploads++;
     CUresult result = change_begin_unknown(call, 0);

@@ -201,15 +201,6 @@ static uint64_t in_mib(uint64_t bytes)
 }
 
 // The worker's stderr is the client's.
-static void blame_tenants(const char *kind, uint64_t limit, uint64_t held, const char *key)
-{
-    fprintf(stderr,
-            "culvert: warn: out of memory: tenant %.*s has a %s quota of %" PRIu64
-            " MiB, with %" PRIu64 " MiB in use; free some, or ask the operator to raise `%s`\n",
-            ACCOUNT_TENANT_BYTES, own_account->terms.tenant, kind, in_mib(limit), in_mib(held),
-            key);
-}
-
 CUresult quota_refuse(uint64_t wanted)
 {
     static _Atomic uint64_t blamed;
@@ -239,7 +230,11 @@ CUresult quota_refuse(uint64_t wanted)
                 " MiB, with %" PRIu64 " MiB in use; free some, or ask for a token with more\n",
                 in_mib(limit), in_mib(held));
     else
-        blame_tenants("GPU memory", limit, held, "memory");
+        fprintf(stderr,
+                "culvert: warn: out of memory: tenant %.*s has a GPU memory quota of %" PRIu64
+                " MiB, with %" PRIu64
+                " MiB in use; free some, or ask the operator to raise `memory`\n",
+                ACCOUNT_TENANT_BYTES, own_account->terms.tenant, in_mib(limit), in_mib(held));
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -276,40 +271,4 @@ CUresult quota_take_back(struct handle made, uint64_t wanted)
     change_end_unknown(&change, 0, NULL);
     quiet_end(quiet);
     return quota_refuse(wanted);
-}
-
-static bool pinned_fits(uint64_t more, uint64_t limit)
-{
-    return !limit || tenant_holdings().pinned + min_u64(more, ABSURD_BYTES) <= limit;
-}
-
-CUresult pinned_charge(uint64_t bytes)
-{
-    static _Atomic uint64_t blamed;
-    uint64_t limit = own_ledger->pinned_limit;
-    if (pinned_fits(bytes, limit)) {
-        slot->pinned += bytes;
-        if (pinned_fits(0, limit))
-            return CUDA_SUCCESS;
-        slot->pinned -= bytes;
-    }
-    if (atomic_exchange(&blamed, limit) != limit)
-        blame_tenants("pinned memory", limit, tenant_holdings().pinned, "pinned");
-    return CUDA_ERROR_OUT_OF_MEMORY;
-}
-
-CUresult quota_may_pin(uint64_t size, bool is_optional)
-{
-    if (is_optional) // most of the quota is left to the program
-        return pinned_fits(mul_sat(size, 4), own_ledger->pinned_limit) ? CUDA_SUCCESS
-                                                                       : CUDA_ERROR_OUT_OF_MEMORY;
-    CUresult result = pinned_charge(size);
-    if (!result)
-        pinned_refund(size);
-    return result;
-}
-
-void pinned_refund(uint64_t bytes)
-{
-    slot->pinned -= bytes;
 }

@@ -38,7 +38,7 @@ static int64_t granule_bytes(struct span span, int step)
 static void note_end(const struct object *object)
 {
     if (object->handle.kind == HANDLE_host_memory)
-        pinned_refund(object->charge);
+        host_refund(HOST_REGISTERED, object->charge);
     else if (object->handle.kind == HANDLE_memory && object->charge)
         quota_freed += granule_bytes(object->span, -1);
     else
@@ -127,13 +127,13 @@ uint64_t quota_array_bytes(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels
 // Pinned and managed memory reach the driver as registered memory too.
 CUresult quota_pin(struct quota_call *call, void *start, size_t size)
 {
-    return pinned_charge(call->promised = pages_of((uintptr_t)start, size).size);
+    return host_charge(HOST_REGISTERED, call->promised = pages_of((uintptr_t)start, size).size);
 }
 
 CUresult quota_settle_pin(struct quota_call *call, CUresult result, void *start)
 {
     if (result || !charge(HANDLE(HANDLE_host_memory, start), call->promised))
-        pinned_refund(call->promised);
+        host_refund(HOST_REGISTERED, call->promised);
     return result;
 }
 

@@ -41,9 +41,6 @@ CUresult quota_refuse(uint64_t wanted);
 // The same, after destroying what the call has made.
 CUresult quota_take_back(struct handle made, uint64_t wanted);
 
-CUresult pinned_charge(uint64_t bytes);
-void pinned_refund(uint64_t bytes);
-
 // meter.c
 
 bool meter_read(uint64_t *bytes); // one thread at a time

@@ -3,7 +3,7 @@
 // The ledger holds NVML's figure for this process, read after each call that may have changed it.
 // Without a limit, or where NVML does not show this process, it holds the sum of predictions.
 #pragma once
-#include "worker/objects/lifetimes.h"
+#include "worker/policy/quota/host.h"
 
 // The NVML beside the driver, which is worth loading early only if a limit is in force; else null.
 const char *quota_locate_nvml(const char *driver_path);
@@ -12,8 +12,6 @@ void quota_start(void);
 
 // Call it when the client has come: what a warm worker holds is nobody's until then.
 void quota_open_slot(void);
-
-CUresult quota_may_pin(uint64_t size, bool is_optional);
 
 // The rest are the hooks that policies.rules names. A call that may take or free GPU memory is a
 // *change*. Its first hook sets aside the least that it will take; the second judges what it took,

@@ -13,6 +13,8 @@
 #define QUIET_NS (50 * NS_PER_US)  // after a launch, until its batch is closed early
 #define GRACE_NS (500 * NS_PER_US) // a tenant that waits for each launch keeps its turn this long
 #define PULSE_NS (20 * NS_PER_MS)
+#define RECENT_NS (500 * NS_PER_MS)
+#define LOAD_STEP 100 // a smaller change waits for the manager's next look
 #define PACE_RETRY_NS NS_PER_MS
 #define MANAGER_SILENCE_NS NS_PER_S // then it counts as gone
 
@@ -52,15 +54,51 @@ static void sleep_unlocked(uint64_t seen, int64_t longest_ns)
     pthread_mutex_lock(&lock);
 }
 
+static bool lets_through(enum gate gate)
+{
+    return gate == GATE_OPEN || gate == GATE_SHARED;
+}
+
+static bool has_work(const struct workload *workload)
+{
+    return workload->watched && !is_suspended() && !workload_is_drained(workload);
+}
+
 static uint32_t demand_of(const struct workload *workload, int64_t now)
 {
     enum gate gate = gate_of(workload);
     if (gate == GATE_FREE)
         return 0;
-    bool busy = workload->watched && !is_suspended() &&
-                (!workload_is_drained(workload) ||
-                 (gate == GATE_OPEN && now - workload->last_activity < GRACE_NS));
-    return (workload->held ? DEMAND_WAITS : 0) | (busy ? DEMAND_BUSY : 0);
+    int64_t quiet = has_work(workload) ? 0 : now - workload->last_activity;
+    bool busy = gate == GATE_OPEN ? quiet < GRACE_NS : gate == GATE_CLOSED && has_work(workload);
+    return (workload->held ? DEMAND_WAITS : 0) | (busy ? DEMAND_BUSY : 0) |
+           (quiet < RECENT_NS ? DEMAND_RECENT : 0);
+}
+
+// Returns whether the manager should hear of it at once.
+static bool report_on(unsigned index, int64_t now)
+{
+    struct timeslice_gpu *gpu = &shared()->gpus[index];
+    uint32_t demand = 0, contexts = 0, load = 0;
+    for (struct workload *each = workloads; each; each = each->next) {
+        if (each->gpu != index || !each->context)
+            continue;
+        load_note(&each->load,
+                  has_work(each) ? LOAD_WORKING
+                  : each->held   ? LOAD_HELD
+                                 : LOAD_IDLE,
+                  gpu->rivals, now);
+        uint32_t own = demand_of(each, now);
+        demand |= own;
+        load += own ? (uint32_t)each->load.level : 0;
+        contexts++;
+    }
+    bool is_news = gpu->demand != demand || gpu->contexts != contexts ||
+                   (gpu->gate == GATE_SHARED && gpu->load / LOAD_STEP < load / LOAD_STEP);
+    gpu->load = load;
+    gpu->contexts = contexts;
+    gpu->demand = demand;
+    return is_news;
 }
 
 // Returns the demands on all GPUs together.
@@ -69,14 +107,8 @@ static uint32_t report(int64_t now)
     uint32_t all = 0;
     bool changed = false;
     for (unsigned gpu = 0; gpu < shared()->gpu_count; gpu++) {
-        uint32_t demand = 0;
-        for (const struct workload *each = workloads; each; each = each->next)
-            demand |= each->gpu == gpu ? demand_of(each, now) : 0;
-        if (shared()->gpus[gpu].demand != demand) {
-            shared()->gpus[gpu].demand = demand;
-            changed = true;
-        }
-        all |= demand;
+        changed |= report_on(gpu, now);
+        all |= shared()->gpus[gpu].demand;
     }
     if (changed) {
         shared()->worker_pulse++;
@@ -109,7 +141,7 @@ static bool tend(struct workload *workload, int64_t now)
                   (gate == GATE_CLOSED || now - workload->last_activity >= QUIET_NS);
     if (closes)
         workload_mark(workload, now);
-    return workload_poll(workload, now) && gate == GATE_OPEN;
+    return workload_poll(workload, now) && lets_through(gate);
 }
 
 static void check_manager(bool is_needed, int64_t now)
@@ -127,10 +159,11 @@ static void check_manager(bool is_needed, int64_t now)
 
 static int64_t poll_interval(int64_t now)
 {
-    uint64_t interval = SLOWEST_POLL_NS;
+    uint64_t interval = PULSE_NS;
     for (const struct workload *each = workloads; each; each = each->next)
-        if (demand_of(each, now) & DEMAND_BUSY)
-            interval = min_u64(interval, (now - each->last_activity) / POLLS_PER_WAIT);
+        if (has_work(each) || demand_of(each, now) & DEMAND_BUSY)
+            interval = min_u64(min_u64(interval, SLOWEST_POLL_NS),
+                               (now - each->last_activity) / POLLS_PER_WAIT);
     return (int64_t)max_u64(interval, POLL_NS);
 }
 
@@ -151,13 +184,14 @@ static void *watch_work(void *unused)
         }
         uint32_t demand = report(now);
         shared()->worker_pulse++;
-        check_manager(demand && was_needed, now);
-        was_needed = demand;
+        bool is_needed = demand & (DEMAND_WAITS | DEMAND_BUSY);
+        check_manager(is_needed && was_needed, now);
+        was_needed = is_needed;
         if (progress) {
             counter_bump(&shared()->orders);
             seen++;
         }
-        int64_t rest = demand & DEMAND_BUSY ? poll_interval(now) : demand ? PULSE_NS : NEVER;
+        int64_t rest = demand ? poll_interval(now) : NEVER;
         watcher_wakes = rest == NEVER ? NEVER : now + rest;
         sleep_unlocked(seen, rest);
     }
@@ -205,8 +239,10 @@ static struct workload *workload_of(CUcontext context)
 {
     struct workload *workload = context ? workload_find(context) : NULL;
     CUuuid uuid;
-    if (context && !workload && (workload = workload_add(context, &uuid)))
+    if (context && !workload && (workload = workload_add(context, &uuid))) {
         workload->gpu = announce(&uuid);
+        report(clock_ns());
+    }
     return workload;
 }
 
@@ -217,21 +253,21 @@ static bool await_turn(struct workload *workload, struct pace_launch *launch)
         uint64_t seen = counter_read(&shared()->orders);
         enum gate gate = gate_of(workload);
         workload->held -= is_held;
-        if (gate == GATE_FREE || (gate == GATE_OPEN && pauses))
+        if (gate == GATE_FREE || (lets_through(gate) && pauses))
             return false;
         int64_t now = clock_ns();
-        if (gate == GATE_OPEN) {
+        if (lets_through(gate)) {
             start_watching(workload, now);
             if (pace_admit(&workload->pace, launch, now)) {
                 workload->entering++;
                 workload->last_activity = now;
-                if (is_held || !(shared()->gpus[workload->gpu].demand & DEMAND_BUSY))
+                if (is_held || workload->load.state != LOAD_WORKING)
                     report(now);
                 wake_watcher_by(now + GRACE_NS);
                 return true;
             }
         }
-        is_held = gate != GATE_OPEN;
+        is_held = !lets_through(gate);
         workload->held += is_held;
         report(now);
         wake_watcher_by(now + PULSE_NS);

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "worker/core/driver.h"
+#include "worker/policy/timeslice/load.h"
 #include "worker/policy/timeslice/pace.h"
 
 #define SPARE_EVENTS 16
@@ -20,6 +21,7 @@ struct workload {
     unsigned entering;     // launches that were admitted, and are still in the driver
     int64_t last_activity; // a launch, or the end of some work
     struct pace pace;
+    struct load load;
     unsigned spare_count;
     CUevent spares[SPARE_EVENTS];
 };
