@@ -53,9 +53,8 @@ def main() -> None:
         "DECODE": [sys.executable, str(Path(__file__).parent / "workloads/_decode_load.py")],
     }
     native = ["env", f"LD_LIBRARY_PATH={args.build}/lib/culvert-sim"] if args.sim else []
-    print(
-        "scenario          steps a second: native  tenants  ratio    99th percentile, ms: native  tenants"
-    )
+    print(f"{'':16} {'steps a second':^24} {'99th percentile, ms':^19}")
+    print("scenario           native  tenants  ratio    native  tenants")
     with contextlib.ExitStack() as cleanup:
         addresses = cleanup.enter_context(server(culvert, SHARES, ["--sim"] if args.sim else []))
 

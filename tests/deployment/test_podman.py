@@ -186,12 +186,15 @@ def test_a_containers_root_cannot_see_or_kill_anothers_client(host, server):
         f"--volume={host.prefix}:{host.prefix}:ro",
         f"--volume={server.socket.parent}:{server.socket.parent}",
     )
-    hold = "timeout", "20", "cases", "hold_memory_in_a_blocked_call"
+    hold = "cases", "hold_memory_in_a_blocked_call"
     other = host.start(*GPU, IMAGE, *hold)
-    wait_until(lambda: clients(output_of(host.run(culvert, "ps", place))), "the other has a client")
-    (worker,) = clients(output_of(host.run(culvert, "ps", place)))
+    wait_until(
+        lambda: clients(output_of(host.build.run(host.build.culvert, "ps", place))),
+        "the other has a client",
+    )
+    (worker,) = clients(output_of(host.build.run(host.build.culvert, "ps", place)))
     assert clients(run(host, *GPU, *mounts, IMAGE, culvert, "ps", place)) == []
     result = finish(host.start(*GPU, *mounts, IMAGE, culvert, "kill", place, worker))
     assert result.returncode == 1 and "no client has the ID" in result.stderr
-    output_of(host.run(culvert, "kill", place, worker))
+    output_of(host.build.run(host.build.culvert, "kill", place, worker))
     assert finish(other).stdout == "holding\n"

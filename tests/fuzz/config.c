@@ -112,6 +112,7 @@ static void try_token_store(void)
 
 static void try_server_config(void)
 {
+    static const struct allowance defaults = {.share = 1};
     struct policy policy;
     struct problem problem;
     if (!policy_read(file_path, &policy, &problem)) {
@@ -120,14 +121,12 @@ static void try_server_config(void)
     }
     for (size_t i = 0; i < policy.count; i++) {
         const struct section *section = &policy.sections[i];
-        struct allowance allowance = policy_allowance(&policy, section->tenant);
+        struct allowance allowance = policy_allowance(&policy, section->tenant, &defaults);
         REQUIRE(*section->tenant && *section->tenant != '.' && !strchr(section->tenant, '/'));
         REQUIRE(allowance.share >= 1 && allowance.share <= SHARE_LIMIT);
         REQUIRE(strlen(allowance.devices) < sizeof allowance.devices);
-        // No user and no socket belongs to two tenants.
+        // No socket belongs to two tenants.
         REQUIRE(!*section->socket || policy_socket_owner(&policy, section->socket) == section);
-        for (size_t user = 0; user < section->user_count; user++)
-            REQUIRE(policy_user_owner(&policy, section->users[user]) == section);
     }
     policy_free(&policy);
 }

@@ -193,7 +193,9 @@ CUresult client_cuPointerSetAttribute(const void *value, CUpointer_attribute att
 {
     // The driver would set it for a whole slab of host memory.
     struct allocation found;
-    bool is_host = value && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS &&
+    if (!value)
+        return rpc_cuPointerSetAttribute(value, attribute, pointer);
+    bool is_host = attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS &&
                    allocation_describe(pointer, &found) && kind_is_host(found.kind);
     CUresult result =
         is_host ? connection_check() : rpc_cuPointerSetAttribute(value, attribute, pointer);

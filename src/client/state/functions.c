@@ -183,7 +183,7 @@ void family_apply(struct family *family, const struct assignment *wanted)
     if (setting)
         *setting = *wanted;
     family->hash = hash_word(0, family->salt);
-    for (unsigned i = 0; i < family->setting_count; i++)
+    for (unsigned i = 0; family->settings && i < family->setting_count; i++)
         family->hash = hash_word(hash_word(family->hash, family->settings[i].route),
                                  (uint64_t)family->settings[i].value);
 }

@@ -96,6 +96,8 @@ void pending_serve_all(struct pending_table *table)
 
 void pending_end_all(struct pending_table *table)
 {
-    while (table->oldest)
-        end(table->oldest, PENDING_DONE);
+    for (struct pending *next, *at = table->oldest; at; at = next) {
+        next = at->next;
+        end(at, PENDING_DONE);
+    }
 }

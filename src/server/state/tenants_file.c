@@ -318,8 +318,8 @@ static bool read_heading(struct reading *reading, char *line)
                            earlier->line);
     if (!is_default)
         return add_section(reading, tenant);
+    reading->policy->fallback.line = reading->line;
     reading->section = &reading->policy->fallback;
-    reading->section->line = reading->line;
     return true;
 }
 

@@ -84,8 +84,10 @@ void objects_retain_primary(CUdevice device)
     if ((unsigned)device >= DEVICE_LIMIT)
         return;
     primaries[device].references++;
-    if (!primary_context_find(&context, device))
-        objects_add_context(primaries[device].active = context, device);
+    if (primary_context_find(&context, device))
+        return;
+    primaries[device].active = context;
+    objects_add_context(context, device);
 }
 
 // It retains the primary context. Its own CUcontext ends with it.
