@@ -19,6 +19,8 @@ OPTIONS = (
     "sync",
     "order",
     "streams",
+    "passive",
+    "poll",
     "defer",
     "remember",
     "forget",

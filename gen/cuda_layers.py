@@ -1,4 +1,4 @@
-"""The worker's two layers over the driver: the registry of objects, and the policies."""
+"""The worker's layers over the driver: the backing of memory, the registry and the policies."""
 
 import re
 from dataclasses import dataclass, field
@@ -14,6 +14,11 @@ from gen.symbols import legacy_twin
 from gen.text import function, includes, write_source
 
 OUTPUT_RULES = ("new", "in", "beside", "loose", "found", "counted", "lasting")
+TABLES_BELOW = {
+    "backing": "native_driver",
+    "objects": "backed_driver",
+    "policies": "tracked_driver",
+}
 HEADERS = {"guard": "guard/hooks.h", "suspend": "suspend/blockers.h"}
 
 
@@ -164,10 +169,15 @@ class Wrapper:
     def source(self, layer: str) -> str:
         """Its function in the layer, or nothing if that has nothing to do."""
         name, prototype = self.call.name, prototype_of(self.call)
-        table = "native_driver" if layer == "objects" else "tracked_driver"
-        callee = f"{table}->{name}"
+        callee = f"{TABLES_BELOW[layer]}->{name}"
         body = plain = [f"outcome = {callee}({prototype.arguments});"]
-        if layer == "objects":
+        if layer == "backing":
+            if name in self.rules.backed:
+                body = [f"outcome = backed_{name}({prototype.arguments});"]
+            elif device := self.rules.retried.get(name):
+                body = [f"RETRY(outcome, {callee}({prototype.arguments}), {device});"]
+            body = self.hooked(layer, body)
+        elif layer == "objects":
             body = self.hooked(layer, [*self.before, *body, *self.after])
         elif name in self.rules.by_hand:
             body = [f"outcome = (guard_is_on ? guarded_{name} : {callee})({prototype.arguments});"]
@@ -220,24 +230,24 @@ def write(cuda: CudaApi, root: Path, folder: Path) -> None:
             *(f"    [HANDLE_{kind}] = CUDA_ERROR_{error}," for kind, error in rules.errors.items()),
             "};",
             *(f"__typeof__({name}) guarded_{name};" for name in sorted(rules.by_hand)),
+            *(f"__typeof__({name}) backed_{name};" for name in sorted(rules.backed)),
         ],
     )
     headers = [f"worker/policy/{HEADERS.get(p, f'{p}/{p}.h')}" for p in rules.order]
     start = [
-        *(f"{layer}_start();" for layer in ["objects", *rules.order] if layer != "suspend"),
+        *(f"{x}_start();" for x in ["objects", "backing", *rules.order] if x != "suspend"),
         "for (int variant = 0; variant < 2; variant++) {",
-        "    driver_tables[LAYER_OBJECTS][variant] = driver_tables[LAYER_NATIVE][variant];",
-        "    objects_cover(&driver_tables[LAYER_OBJECTS][variant]);",
-        "    driver_tables[LAYER_POLICIES][variant] = driver_tables[LAYER_OBJECTS][variant];",
-        "    policies_cover(&driver_tables[LAYER_POLICIES][variant]);",
+        *(
+            f"    {layer}_cover(layer_from_below(LAYER_{layer.upper()}, variant));"
+            for layer in TABLES_BELOW
+        ),
         "}",
     ]
     write_source(
         folder / "worker_layers.c",
         [
-            *includes("worker/objects/lifetimes.h", *headers),
-            *layer_source("objects", wrappers),
-            *layer_source("policies", wrappers),
+            *includes("worker/backing/backing.h", *headers),
+            *(source for layer in TABLES_BELOW for source in layer_source(layer, wrappers)),
             function("void layers_start(void)", start),
         ],
     )

@@ -43,6 +43,8 @@ def traits(call: Call) -> str:
     effect = "QUERY" if asks else "SYNC" if "sync" in call.options else "WORK"
     fields = [f'"{call.name}"', f"EFFECT_{effect}", f"ORDER_{order_of(call).upper()}"]
     fields += [scope_of(call, "remember"), scope_of(call, "forget")]
+    needs = "POLL" if "poll" in call.options else "NONE" if "passive" in call.options else "NEEDED"
+    fields += [f"RESIDENCY_{needs}"]
     if call.options.get("streams", "any") != "any":
         raise call.error("`streams` can only be any")
     fields += ["true"] if "streams" in call.options else []

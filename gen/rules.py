@@ -14,6 +14,7 @@ RULE = re.compile(
     r"(?::(?P<hook>\w+))?(?:\((?P<arguments>.+)\))?"
 )
 FUNCTION = r"(\+?\w+\(.*?\))?"
+MARK = re.compile(r"by_hand|backed|retried\((\w+)\)")
 HOOKS = re.compile(rf"(\w+):(?:none|{FUNCTION}:{FUNCTION})")
 
 
@@ -30,6 +31,8 @@ class Rules:
     of_types: dict[str, Rule] = field(default_factory=dict)
     of_parameters: dict[tuple[str, str], Rule] = field(default_factory=dict)
     by_hand: set[str] = field(default_factory=set)
+    backed: set[str] = field(default_factory=set)
+    retried: dict[str, str] = field(default_factory=dict)  # the device on which to make room
     order: list[str] = field(default_factory=list)
     # By call and layer: the function before the call and the one after, either perhaps empty.
     hooks: dict[tuple[str, str], tuple[str, str]] = field(default_factory=dict)
@@ -52,7 +55,8 @@ def read_hooks(place: str, written: str) -> tuple[str, ...]:
 def read_calls(place: str, words: list[str], calls: Mapping[str, Call], rules: Rules) -> None:
     written = [word[1:].partition("=") for word in words if word.startswith(".")]
     hooks = [read_hooks(place, word) for word in words if word[0] != "." and ":" in word]
-    for pattern in (w for w in words if w[0] != "." and ":" not in w and w != "by_hand"):
+    devices = [match[1] for word in words if (match := MARK.fullmatch(word)) and match[1]]
+    for pattern in (w for w in words if w[0] != "." and ":" not in w and not MARK.fullmatch(w)):
         matches = [call for name, call in calls.items() if fnmatchcase(name, pattern)]
         if not matches:
             raise DescriptionError(f"{place}: no call that reaches the driver is `{pattern}`")
@@ -60,6 +64,10 @@ def read_calls(place: str, words: list[str], calls: Mapping[str, Call], rules: R
             assert call.prototype
             if "by_hand" in words:
                 rules.by_hand.add(call.name)
+            if "backed" in words:
+                rules.backed.add(call.name)
+            if devices:
+                rules.retried[call.name] = devices[0]
             for layer, before, after in hooks:
                 rules.hooks.setdefault((call.name, layer), (before, after))
             for name, _, rule in written:
@@ -83,6 +91,6 @@ def load(paths: Iterable[Path], calls: Mapping[str, Call]) -> Rules:
                 rules.of_types["".join(words[1:-1])] = read_rule(place, words[-1])
             else:
                 read_calls(place, words, calls, rules)
-    if unknown := {layer for _, layer in rules.hooks} - {*rules.order, "objects"}:
+    if unknown := {layer for _, layer in rules.hooks} - {*rules.order, "objects", "backing"}:
         raise DescriptionError(f"the `order` line does not name the policy `{min(unknown)}`")
     return rules

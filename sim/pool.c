@@ -10,10 +10,16 @@ struct CUmemPoolHandle_st {
     struct object object;
     cuuint64_t release_threshold;
     CUdevice device;
-    uint64_t spare; // freed, but kept in reserve
+    uint64_t spare;    // freed, but kept in reserve
+    bool is_destroyed; // it stays, for the allocations that outlive it
 };
 
 static struct object_kind pool_kind = {.size = sizeof(struct CUmemPoolHandle_st)};
+
+static bool is_pool(CUmemoryPool pool)
+{
+    return object_is(pool, &pool_kind) && !pool->is_destroyed;
+}
 
 static CUmemoryPool default_pool(CUdevice device)
 {
@@ -31,15 +37,44 @@ CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice device)
     return ANSWER(pool, default_pool(device));
 }
 
+static CUmemoryPool chosen_pools[SIM_DEVICE_LIMIT];
+
+static CUmemoryPool current_pool(CUdevice device)
+{
+    return chosen_pools[device] ? chosen_pools[device] : default_pool(device);
+}
+
 CUresult cuDeviceGetMemPool(CUmemoryPool *pool, CUdevice device)
 {
-    return cuDeviceGetDefaultMemPool(pool, device);
+    ENTER(NEED_INIT);
+    TRY(device_check(device));
+    return ANSWER(pool, current_pool(device));
+}
+
+CUresult cuDeviceSetMemPool(CUdevice device, CUmemoryPool pool)
+{
+    ENTER(NEED_INIT);
+    TRY(device_check(device));
+    REQUIRE(is_pool(pool) && pool->device == device, INVALID_VALUE);
+    chosen_pools[device] = pool;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *wanted)
+{
+    ENTER(NEED_INIT);
+    REQUIRE(pool && wanted && wanted->allocType == CU_MEM_ALLOCATION_TYPE_PINNED, INVALID_VALUE);
+    REQUIRE(wanted->location.type == CU_MEM_LOCATION_TYPE_DEVICE, NOT_SUPPORTED);
+    TRY(device_check(wanted->location.id));
+    *pool = object_new(&pool_kind, NULL);
+    (*pool)->device = wanted->location.id;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute which, void *value)
 {
     ENTER(NEED_INIT);
-    REQUIRE(object_is(pool, &pool_kind) && value, INVALID_VALUE);
+    REQUIRE(is_pool(pool) && value, INVALID_VALUE);
     REQUIRE(which == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, NOT_SUPPORTED);
     pool->release_threshold = *(cuuint64_t *)value;
     return CUDA_SUCCESS;
@@ -48,7 +83,7 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute which, voi
 CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute which, void *value)
 {
     ENTER(NEED_INIT);
-    REQUIRE(object_is(pool, &pool_kind), INVALID_VALUE);
+    REQUIRE(is_pool(pool), INVALID_VALUE);
     if (which == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
         return ANSWER((cuuint64_t *)value, pool->release_threshold);
     bool reserved = which == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
@@ -70,15 +105,27 @@ static void release_spare(CUmemoryPool pool, uint64_t most)
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t kept)
 {
     ENTER(NEED_INIT);
-    REQUIRE(object_is(pool, &pool_kind), INVALID_VALUE);
+    REQUIRE(is_pool(pool), INVALID_VALUE);
     release_spare(pool, sub_sat(pool->spare, kept));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolDestroy(CUmemoryPool pool)
+{
+    ENTER(NEED_INIT);
+    REQUIRE(is_pool(pool) && pool != default_pool(pool->device), INVALID_VALUE);
+    release_spare(pool, pool->spare);
+    pool->is_destroyed = true;
+    pool->release_threshold = 0;
+    if (chosen_pools[pool->device] == pool)
+        chosen_pools[pool->device] = NULL;
     return CUDA_SUCCESS;
 }
 
 static CUresult allocate(CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream stream)
 {
     struct allocation *allocation;
-    REQUIRE(address && object_is(pool, &pool_kind), INVALID_VALUE);
+    REQUIRE(address && is_pool(pool), INVALID_VALUE);
     TRY(stream->context->fault);
     TRY(capture_forbid_on_stream(stream));
     if (!size)
@@ -93,7 +140,7 @@ CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
 {
     ENTER(NEED_INIT);
     TRY(stream_resolve(&call, &stream));
-    return allocate(address, size, default_pool(stream->context->device), stream);
+    return allocate(address, size, current_pool(stream->context->device), stream);
 }
 
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemoryPool pool,

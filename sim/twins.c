@@ -268,6 +268,30 @@ static void raise_stamps(struct kernel_run *run)
         *(uint64_t *)reach(run, (uint8_t *)in->word + i * MIB, sizeof(uint64_t)) += 5;
 }
 
+struct digest_arguments {
+    const uint32_t *frames;
+    const uint32_t *key;
+    uint64_t *digests;
+};
+
+// The worker's own kernel, in src/worker/backing/digests.c.
+__attribute__((no_sanitize("address", "thread", "undefined"))) static void
+digest_frames(struct kernel_run *run)
+{
+    const struct digest_arguments *in = run->arguments;
+    const size_t words = 2 * MIB / sizeof(uint32_t), sums = 4, frames = run->shape.grid[1];
+    const uint32_t *data = reach_words(run, in->frames, frames * words);
+    const uint32_t *key = reach_words(run, in->key, words + 4 * sums);
+    uint64_t *digests = reach(run, in->digests, frames * sums * sizeof *digests);
+    for (size_t n = 0; n < frames * sums; n++) {
+        const uint32_t *frame = data + n / sums * words, *shifted = key + n % sums * 4;
+        uint64_t sum = 0;
+        for (size_t i = 0; i < words; i += 2)
+            sum += (uint64_t)(frame[i] + shifted[i]) * (frame[i + 1] + shifted[i + 1]);
+        digests[n] += sum;
+    }
+}
+
 // clang-format off
 #define FIELD(type, name) {offsetof(struct type, name), sizeof(__typeof__(((struct type *)0)->name))}
 #define WORD_AND_VALUE {FIELD(word_arguments, word), FIELD(word_arguments, value)}
@@ -275,6 +299,9 @@ static void raise_stamps(struct kernel_run *run)
 #define ONE_NUMBER {FIELD(number_argument, number)}
 
 const struct twin twins[] = {
+    {"digest_frames", digest_frames, .parameters = {FIELD(digest_arguments, frames),
+                                                    FIELD(digest_arguments, key),
+                                                    FIELD(digest_arguments, digests)}},
     {"do_nothing", do_nothing, .parameters = {{0}}},
     {"saxpy", saxpy, .parameters = {FIELD(saxpy_arguments, count), FIELD(saxpy_arguments, a),
                                     FIELD(saxpy_arguments, x), FIELD(saxpy_arguments, y)}},

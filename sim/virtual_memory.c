@@ -183,6 +183,15 @@ CUresult cuMemMap(CUdeviceptr start, size_t size, size_t offset,
     return CUDA_SUCCESS;
 }
 
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
+{
+    ENTER(NEED_INIT);
+    const struct allocation *found = allocation_at((uintptr_t)address);
+    REQUIRE(handle && found && found->mapped, INVALID_VALUE);
+    found->mapped->references++;
+    return ANSWER(handle, (uintptr_t)found->mapped);
+}
+
 // Whether the range is exactly a run of mappings.
 static bool is_mapped(uint64_t start, uint64_t size)
 {

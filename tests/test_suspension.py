@@ -12,7 +12,7 @@ import pytest
 from harness import MODES, PATIENCE, finish, wait_until
 from tls_server import TlsServer
 
-WHOLE, NEARLY_ALL, OVER_HALF = 1600, 1500, 1000  # in the MiB that the program counts in
+WHOLE, NEARLY_ALL, OVER_HALF = 160, 150, 100  # in the MiB that the program counts in
 SMALL = {"CULVERT_SIM_MEBIBYTES": str(WHOLE)}
 
 
@@ -34,7 +34,7 @@ def listing(server):
 class Sleeper:
     """A client with a word each in plain, pinned, pooled and mapped memory, and a graph."""
 
-    def __init__(self, server, mebibytes=64, env=None):
+    def __init__(self, server, mebibytes=16, env=None):
         self.server = server
         known = {row["id"] for row in listing(server)["clients"]}
         self.process = server.start(server.build.program("sleeper"), env=env)

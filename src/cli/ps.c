@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/common/asking.h"
@@ -44,6 +45,9 @@ static void put_usage(const struct usage *usage)
     put_number("memory", usage->gpu);
     put_number_unless("memory_nvml", usage->measured, UNMEASURED);
     put_number_unless("memory_limit", usage->gpu_limit, 0);
+    put_number("memory_resident", sub_sat(usage->gpu, usage->swapped));
+    put_number("memory_swapped", usage->swapped);
+    put_number("waited_milliseconds", usage->waited_ns / NS_PER_MS);
     put_number("pinned", usage->pinned);
     put_number_unless("pinned_limit", usage->pinned_limit, 0);
     put_number("host_memory", usage->host);
@@ -91,11 +95,14 @@ static void put_client(const struct client_row *client)
     putchar(']');
     put_usage(&client->usage);
     put_number("memory_saved", client->saved);
+    put_number("memory_fixed", fixed_bytes(client));
+    put_number("memory_shared", client->shared);
     put_number("share", client->share);
     put_number("age_seconds", client->age_s);
     put_number("idle_seconds", client->idle_s);
     put_text("state", client->state);
     put_text("cannot_suspend", client->blocker);
+    put_text("cannot_swap", client->swap_blocker);
 }
 
 static void begin_row(size_t index)
@@ -108,6 +115,8 @@ static void print_json(const struct answer *answer)
     printf("{\"version\": %d", JSON_VERSION);
     put_flag("operator", answer->flags & ANSWER_SHOWS_ALL);
     put_flag("draining", answer->flags & ANSWER_DRAINING);
+    put_number("swap_size", answer->swap_size);
+    put_number_unless("swap_used", answer->swap_used, UNMEASURED);
     printf(",\n \"room\": {\"gpus\": %u", answer->room.gpus);
     put_number_unless("memory", answer->room.gpu_memory, UNMEASURED);
     put_number_unless("clients", answer->room.slots, UNLIMITED_SLOTS);
@@ -149,6 +158,8 @@ static int ps(char **arguments)
         print_json(answer);
     else
         list_clients(&(struct page){0}, answer);
+    if (!json)
+        list_swap(&(struct page){0}, answer);
     free(answer);
     if (fflush(stdout) == 0 && !ferror(stdout))
         return EXIT_SUCCESS;

@@ -16,6 +16,7 @@
 #include "protocol/install.h"
 #include "server/control/metrics.h"
 #include "server/manager.h"
+#include "server/sharing/swap_space.h"
 #include "server/sharing/warm.h"
 #include "server/state/cgroups.h"
 #include "server/state/run_folder.h"
@@ -33,6 +34,7 @@ struct serve_options {
     const char *config;
     const char *cgroup;
     uint64_t cache_bytes;
+    uint64_t swap_bytes;
     bool unconfined;
     struct session_terms terms;
     int64_t suspend_idle_ns;
@@ -100,15 +102,17 @@ static void read_options(char **arguments, struct serve_options *chosen)
             !option_flag(&options, "--insecure", &chosen->insecure) &&
             !option_duration(&options, "--grace", LONGEST_GRACE_NS, &chosen->terms.grace_ns) &&
             !option_size(&options, "--cache", &chosen->cache_bytes) &&
+            !option_size(&options, "--swap", &chosen->swap_bytes) &&
             !option_text(&options, "--cgroup", &chosen->cgroup))
             option_unknown(&options);
     options_expect_end(&options);
     if (chosen->sim && chosen->driver)
         usage_error(&serve_command, "--sim and --driver each name the driver; give only one");
-    if (chosen->upstream &&
-        (chosen->sim || chosen->driver || chosen->warm || chosen->suspend_idle_ns))
-        usage_error(&serve_command, "with --upstream, the other server has the workers; give "
-                                    "--sim, --driver, --suspend-idle or --warm to that one");
+    if (chosen->upstream && (chosen->sim || chosen->driver || chosen->warm ||
+                             chosen->suspend_idle_ns || chosen->swap_bytes))
+        usage_error(&serve_command,
+                    "with --upstream, the other server has the workers; give "
+                    "--sim, --driver, --suspend-idle, --swap or --warm to that one");
     if (chosen->upstream && chosen->config)
         usage_error(&serve_command, "with --upstream, the other server has the tenants; give "
                                     "--config to that one");
@@ -228,11 +232,12 @@ static bool open_listeners(const struct serve_options *chosen, struct manager_op
     return !*chosen->metrics.text || metrics_open(&chosen->metrics);
 }
 
-static bool read_config(const struct manager_options *manager, const char *cgroup)
+static bool read_config(const struct manager_options *manager, const struct serve_options *chosen)
 {
     struct problem problem;
     bool read =
-        (!cgroup || cgroups_open(cgroup, &problem)) &&
+        swap_space_open(chosen->swap_bytes, &problem) &&
+        (!chosen->cgroup || cgroups_open(chosen->cgroup, chosen->swap_bytes, &problem)) &&
         tenants_open(manager->config, manager->listeners, manager->listener_count, &problem);
     if (!read)
         log_error("%s", problem.text);
@@ -266,7 +271,7 @@ static int serve(char **arguments)
     manager_hold_signals(chosen.config);
     run_folder_relieve(chosen.places[0].text);
     if (!open_listeners(&chosen, &manager) || !find_state(&chosen, &manager.terms.state) ||
-        !read_config(&manager, chosen.cgroup)) {
+        !read_config(&manager, &chosen)) {
         close_listeners(&manager);
         return EXIT_FAILURE;
     }
@@ -281,7 +286,7 @@ static int serve(char **arguments)
 const struct command serve_command = {
     .name = "serve",
     .arguments = "[--listen ADDR]... [--sim | --driver FILE | --upstream ADDR] [--warm N]\n"
-                 "        [--config FILE] [--no-confine] [--suspend-idle DURATION]\n"
+                 "        [--config FILE] [--no-confine] [--swap SIZE] [--suspend-idle DURATION]\n"
                  "        [--state DIR] [--grace DURATION] [--cache SIZE] [--token-file FILE] "
                  "[--insecure]\n        [--metrics HOST:PORT] [--socket-mode MODE] [--cgroup DIR]",
     .summary =
@@ -301,6 +306,8 @@ const struct command serve_command = {
         "  --driver FILE  load this driver library (default: libcuda.so.1)\n"
         "  --upstream ADDR\n"
         "                 pass every client on to that server, or to one with room from a list\n"
+        "  --swap SIZE    set aside this much memory, so that clients can hold more than the GPUs "
+        "do\n"
         "  --suspend-idle DURATION\n"
         "                 move a client that makes no call for this long off the GPU, until its "
         "next\n"

@@ -83,7 +83,13 @@ static void print_frame(struct page *page, const struct frame *frame)
     page->lines_left += kept;
     page_line(page, "%s", "");
     qsort(answer_clients(answer), answer->client_count, sizeof(struct client_row), by_memory);
+    kept = answer->swap_size ? page->lines_left / 2 : 0;
+    page->lines_left -= kept;
     list_clients(page, answer);
+    if (page->is_screen && !page->lines_left && kept)
+        putchar('\n');
+    page->lines_left += kept;
+    list_swap(page, answer);
 }
 
 static int print_plainly(struct frame *frame)

@@ -7,6 +7,8 @@
 static struct account private_account;
 static struct ledger private_ledger;
 
+static bool has_doorbell;
+
 struct account *own_account = &private_account;
 struct ledger *own_ledger = &private_ledger;
 
@@ -30,6 +32,7 @@ bool own_account_open(void)
     if (!account || !ledger || account->terms.version != ACCOUNT_VERSION ||
         account->terms.ledger_slot >= LEDGER_SLOTS)
         return false;
+    has_doorbell = fstat(WORKER_DOORBELL_FD, &facts) == 0;
     own_account = account;
     own_ledger = ledger;
     return true;
@@ -40,4 +43,11 @@ bool own_ledger_open(int file)
     struct ledger *ledger = map_and_close(file, sizeof *ledger);
     own_ledger = ledger ? ledger : own_ledger;
     return ledger;
+}
+
+// If the pipe is full, the manager has been rung already, or is gone.
+void doorbell_ring(void)
+{
+    if (has_doorbell)
+        (void)!write(WORKER_DOORBELL_FD, "", 1);
 }

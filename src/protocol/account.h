@@ -4,11 +4,14 @@
 #include <limits.h>
 
 #include "protocol/account_suspension.h"
+#include "protocol/account_swap.h"
 #include "protocol/account_timeslice.h"
+#include "protocol/ipc_sockets.h"
 
 // Where a worker finds the files. It closes them once they are mapped.
 #define WORKER_ACCOUNT_FD 5
 #define WORKER_LEDGER_FD 6
+#define WORKER_DOORBELL_FD 7 // a pipe that wakes the manager; it stays open
 
 #define ACCOUNT_VERSION 2 // raise it with any change to these layouts
 #define ACCOUNT_TENANT_BYTES 64
@@ -73,6 +76,8 @@ struct account {
     alignas(CACHE_LINE) struct account_memory memory;
     alignas(CACHE_LINE) struct account_timeslice turns;
     alignas(CACHE_LINE) struct account_suspension suspension;
+    alignas(CACHE_LINE) struct account_swap swap;
+    struct account_introduction introduction;
 };
 
 enum cache_kind {
@@ -104,3 +109,6 @@ bool own_account_open(void);
 
 // For a gateway, which has no account. It closes the file.
 bool own_ledger_open(int file);
+
+// Has the manager look at the account.
+void doorbell_ring(void);

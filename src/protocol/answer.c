@@ -14,7 +14,7 @@
 #define END_STRING(array) ((array)[sizeof(array) - 1] = '\0')
 
 _Static_assert(sizeof(struct answer) == 512 && sizeof(struct gpu_row) == 216 &&
-                   sizeof(struct tenant_row) == 176 && sizeof(struct client_row) == 416,
+                   sizeof(struct tenant_row) == 192 && sizeof(struct client_row) == 576,
                "another layout needs another INQUIRY_VERSION");
 
 size_t answer_size(const struct answer *answer)
@@ -39,6 +39,7 @@ static void end_strings(const struct answer *answer)
         END_STRING(row->address);
         END_STRING(row->state);
         END_STRING(row->blocker);
+        END_STRING(row->swap_blocker);
     }
 }
 

@@ -37,6 +37,8 @@ struct usage {
     uint64_t gpu;      // as the workers count it
     uint64_t measured; // GPU memory as NVML shows it; or UNMEASURED
     uint64_t gpu_limit;
+    uint64_t swapped;   // the part of `gpu` that is on the host
+    uint64_t waited_ns; // for room on a GPU
     uint64_t pinned;
     uint64_t pinned_limit;
     uint64_t host; // all its memory on the server's machine
@@ -65,12 +67,15 @@ struct client_row {
     char address[64];   // empty for a local client
     struct usage usage; // the limits are its tenant's, or its own if that is lower
     uint64_t saved;     // GPU memory that a suspension keeps on the host
+    uint64_t movable;   // on the GPU, and can be swapped out
+    uint64_t shared;    // on the GPU for good, since other processes may use it
     uint64_t age_s;
     uint64_t idle_s;
     uint32_t gpus; // a bit for the index of each on which it has memory, or else that it may use
     uint32_t share;
     char state[32];
-    char blocker[128]; // why it cannot be suspended; empty if nothing is known to prevent that
+    char blocker[128];      // why it cannot be suspended; empty if nothing is known to prevent that
+    char swap_blocker[128]; // the same for swapping
 };
 
 struct answer {
@@ -81,7 +86,8 @@ struct answer {
     uint32_t client_count;
     uint32_t unused;
     struct room room;
-    char refusal[472]; // the cause and the remedy; empty on success
+    uint64_t swap_size, swap_used;
+    char refusal[456]; // the cause and the remedy; empty on success
 };
 
 static inline struct gpu_row *answer_gpus(const struct answer *answer)
@@ -97,6 +103,13 @@ static inline struct tenant_row *answer_tenants(const struct answer *answer)
 static inline struct client_row *answer_clients(const struct answer *answer)
 {
     return (struct client_row *)(answer_tenants(answer) + answer->tenant_count);
+}
+
+// What is on the GPU and cannot be swapped out, the shared memory among it.
+static inline uint64_t fixed_bytes(const struct client_row *client)
+{
+    return max_u64(sub_sat(client->usage.gpu, client->usage.swapped + client->movable),
+                   client->shared);
 }
 
 // With its rows.

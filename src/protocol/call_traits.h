@@ -30,12 +30,20 @@ enum scope {
     SCOPE_COUNT
 };
 
+// What a call needs of memory that may be swapped out.
+enum residency {
+    RESIDENCY_NEEDED,
+    RESIDENCY_NONE,
+    RESIDENCY_POLL, // none, and a client that makes only such calls counts as idle
+};
+
 struct call_traits {
     const char *name; // null for a number that no call has
     uint8_t effect;
     uint8_t order;
     uint8_t remember;
     uint8_t forget;
+    uint8_t residency;
     bool any_stream; // its work may go to streams that it does not name
 };
 

@@ -35,7 +35,7 @@ struct status {
     // The driver has reported a fault that sticks to a context, so only it knows any answer.
     _Atomic uint32_t faulted;
     _Atomic uint32_t has_output;     // see cvTakeOutput
-    _Atomic uint32_t waits_for_room; // it was suspended, and others have taken its memory
+    _Atomic uint32_t waits_for_room; // it was moved off the GPU, and others have its memory
     _Atomic uint32_t channel_limit;  // by the threads that its tenant may still start
     int32_t driver_version;
     uint32_t error_count;

@@ -15,11 +15,14 @@
 #include "server/control/commands.h"
 #include "server/control/metrics.h"
 #include "server/sharing/host_usage.h"
+#include "server/sharing/introductions.h"
 #include "server/sharing/placement.h"
 #include "server/sharing/quotas.h"
 #include "server/sharing/suspension.h"
+#include "server/sharing/swap.h"
 #include "server/sharing/timeslice.h"
 #include "server/sharing/warm.h"
+#include "server/state/doorbell.h"
 #include "server/state/gpus.h"
 #include "server/state/log_queue.h"
 #include "server/state/run_folder.h"
@@ -114,6 +117,8 @@ static bool serve(void)
         quotas_step();
         host_usage_step();
         warm_step();
+        introductions_step();
+        swap_step();
         suspension_step();
         timeslice_step();
         log_queue_step();
@@ -139,6 +144,8 @@ bool manager_run(struct manager_options *options)
         on_client_end = placement_note_end;
         if (!options->private_to)
             run_folder_open(options->listeners[0].address.text);
+        doorbell_open();
+        swap_open(options->listeners[0].address.text);
         if (options->confines && !*options->backend.upstream)
             sandbox_report();
         tenants_set_defaults(options->cache_bytes);

@@ -150,8 +150,8 @@ int main(int argc, char **argv)
     }
     quota_open_slot();
     host_offer_channels(0);
+    suspension_start(argv[2], handlers);
     greeting_admit(client, status_file);
     close(status_file);
-    suspension_start(argv[2], handlers);
     serve(client);
 }

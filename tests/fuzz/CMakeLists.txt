@@ -41,9 +41,10 @@ get_target_property(worker_libraries culvert-worker LINK_LIBRARIES)
 fuzzer(request SOURCES ${worker_sources} LIBRARIES ${worker_libraries} WRAP file_take)
 add_dependencies(fuzz-request generate-cuda)
 
-sources_of(gateway "client_side|start|handshake|joins" server_side)
+sources_of(gateway "client_side|start|handshake|joins|token_checker" server_side)
 add_library(sandboxed-gateway OBJECT ${server_side} ${src}/base/handle_map.c ${src}/base/range_index.c
             ${src}/coherence/publisher.c)
+add_dependencies(sandboxed-gateway generate-cuda)
 target_compile_options(sandboxed-gateway PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/sandbox.h)
 fuzzer(packets SOURCES packet_mutator.c sandbox.c LIBRARIES sandboxed-gateway coherence auth
        WRAP socket_send socket_receive)

@@ -76,7 +76,7 @@ target_include_directories(round-trips PRIVATE ..)
 target_link_libraries(round-trips sim pthread)
 add_dependencies(test-programs round-trips)
 
-foreach(program downloads steps)
+foreach(program downloads steps swapper)
   add_executable(${program} ${program}.c)
   target_link_libraries(${program} sim)
   add_dependencies(test-programs ${program})

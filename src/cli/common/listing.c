@@ -1,4 +1,5 @@
 #include "cli/common/listing.h"
+#include "base/clock.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -99,6 +100,40 @@ static void fill_client(const void *rows, size_t row, char cells[COLUMN_LIMIT][C
                  client->blocker);
     else
         snprintf(*cells, CELL_BYTES, "%s", client->state);
+}
+
+static void fill_swap(const void *rows, size_t row, char cells[COLUMN_LIMIT][CELL_BYTES])
+{
+    const struct client_row *client = (const struct client_row *)rows + row;
+    char shared[SIZE_TEXT_BYTES];
+    snprintf(*cells++, CELL_BYTES, "%u", client->id);
+    spell_size(*cells++, sub_sat(client->usage.gpu, client->usage.swapped));
+    spell_size(*cells++, client->usage.swapped);
+    snprintf(*cells++, CELL_BYTES, "%.1fs", (double)client->usage.waited_ns / NS_PER_S);
+    spell_size(*cells++, fixed_bytes(client) + (*client->swap_blocker ? client->movable : 0));
+    spell_size(shared, client->shared);
+    if (*client->swap_blocker)
+        snprintf(*cells, CELL_BYTES, "%s", client->swap_blocker);
+    else if (client->shared)
+        snprintf(*cells, CELL_BYTES, "%s shared with other processes; the rest is the driver's",
+                 shared);
+    else
+        snprintf(*cells, CELL_BYTES,
+                 "the driver's: contexts, code, arrays, graphs, small allocations");
+}
+
+void list_swap(struct page *page, const struct answer *answer)
+{
+    static const char *const headings[] = {"ID",    "RESIDENT",  "SWAPPED", "WAITED",
+                                           "FIXED", "WHY FIXED", NULL};
+    char use[CELL_BYTES];
+    if (!answer->swap_size)
+        return;
+    spell_use(use, answer->swap_used, answer->swap_size);
+    page_line(page, "%s", "");
+    page_line(page, "swap %s", use);
+    page_table(page,
+               &(struct table){headings, answer->client_count, fill_swap, answer_clients(answer)});
 }
 
 void list_gpus(struct page *page, const struct answer *answer)

@@ -121,7 +121,8 @@ CUresult connection_start(CUresult (*initialise)(void))
 bool connection_worker_is_gone(void)
 {
     if (connection.status->waits_for_room)
-        log_once(LOG_WARN, "this program was suspended, and waits until the GPU has room for it");
+        log_once(LOG_WARN,
+                 "this program was moved off the GPU, and waits until the GPU has room for it");
     return (connection.status->heartbeat & FUTEX_OWNER_DIED) || socket_peer_is_gone(server);
 }
 

@@ -187,7 +187,7 @@ void metrics_close(void)
 static void count_suspensions(void)
 {
     for (struct client *client = clients_first(); client; client = client->next) {
-        bool is_suspended = suspension_view(client).activity >= ACTIVITY_SUSPENDED;
+        bool is_suspended = suspension_view(client).is_suspended;
         client->tenant->suspensions += is_suspended && !client->was_suspended;
         client->was_suspended = is_suspended;
     }

@@ -1,5 +1,6 @@
 #include "server/control/metrics_text.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/text.h"
@@ -15,6 +16,11 @@ enum tenant_metric {
     MEMORY,
     MEASURED_MEMORY,
     MEMORY_LIMIT,
+    RESIDENT,
+    SWAPPED,
+    SWAPPED_IN,
+    SWAPPED_OUT,
+    ROOM_WAIT,
     PINNED,
     PINNED_LIMIT,
     HOST_MEMORY,
@@ -52,6 +58,11 @@ static const struct family tenant_families[TENANT_METRIC_COUNT] = {
     [MEMORY] = {"tenant_memory_bytes", "GPU memory, as the workers count it"},
     [MEASURED_MEMORY] = {"tenant_nvml_memory_bytes", "GPU memory, if NVML can see the workers"},
     [MEMORY_LIMIT] = {"tenant_memory_limit_bytes", "The quota of GPU memory, if there is one"},
+    [RESIDENT] = {"tenant_resident_bytes", "The part of its GPU memory that is on a GPU"},
+    [SWAPPED] = {"tenant_swapped_bytes", "The part of its GPU memory that is swapped out"},
+    [SWAPPED_IN] = {"tenant_swapped_in_bytes_total", "Copied from swap to a GPU"},
+    [SWAPPED_OUT] = {"tenant_swapped_out_bytes_total", "Copied from a GPU to swap"},
+    [ROOM_WAIT] = {"tenant_room_wait_seconds_total", "Time that clients waited for room on a GPU"},
     [PINNED] = {"tenant_pinned_bytes", "Pinned host memory"},
     [PINNED_LIMIT] = {"tenant_pinned_limit_bytes", "The quota of pinned memory, if there is one"},
     [HOST_MEMORY] = {"tenant_host_memory_bytes", "All its memory on the server's machine"},
@@ -104,6 +115,11 @@ static double tenant_value(const struct tenant_row *row, enum tenant_metric metr
         [MEMORY] = (double)row->usage.gpu,
         [MEASURED_MEMORY] = unless(row->usage.measured, UNMEASURED),
         [MEMORY_LIMIT] = unless(row->usage.gpu_limit, 0),
+        [RESIDENT] = (double)sub_sat(row->usage.gpu, row->usage.swapped),
+        [SWAPPED] = (double)row->usage.swapped,
+        [SWAPPED_IN] = (double)tenant->swapped_in,
+        [SWAPPED_OUT] = (double)tenant->swapped_out,
+        [ROOM_WAIT] = (double)row->usage.waited_ns / NS_PER_S,
         [PINNED] = (double)row->usage.pinned,
         [PINNED_LIMIT] = unless(row->usage.pinned_limit, 0),
         [HOST_MEMORY] = (double)row->usage.host,
@@ -168,6 +184,10 @@ bool metrics_write(FILE *out)
             PROTOCOL_VERSION);
     put_family(out, &(struct family){"draining", "1 while the server waits for its last clients"});
     fprintf(out, "culvert_draining %d\n", manager_is_draining);
+    put_family(out, &(struct family){"swap_size_bytes", "The host memory set aside for swap"});
+    fprintf(out, "culvert_swap_size_bytes %" PRIu64 "\n", answer->swap_size);
+    put_family(out, &(struct family){"swap_used_bytes", "The part of that which is in use"});
+    fprintf(out, "culvert_swap_used_bytes %" PRIu64 "\n", answer->swap_used);
     for (enum tenant_metric metric = 0; metric < TENANT_METRIC_COUNT; metric++)
         put_tenants(out, answer, metric);
     for (enum gpu_metric metric = 0; metric < GPU_METRIC_COUNT; metric++)

@@ -6,6 +6,7 @@
 #include "protocol/host_usage.h"
 #include "server/sharing/host_usage.h"
 #include "server/sharing/suspension.h"
+#include "server/sharing/swap_space.h"
 #include "server/state/gpus.h"
 #include "server/state/loop.h"
 
@@ -55,6 +56,7 @@ static void add_usage(struct usage *usage, const struct client *client)
 {
     const struct ledger_slot *slot = &client->tenant->ledger->slots[client->ledger_slot];
     usage->gpu += min_u64(slot->gpu, LARGEST_CLAIM);
+    usage->swapped += swapped_bytes(&client->account->swap);
     struct host_usage host = {0};
     host_usage_add(&host, slot);
     usage->pinned += host.pinned;
@@ -95,6 +97,11 @@ static void describe_client(struct client_row *row, const struct client *client)
                                .gpus = gpus_of(client),
                                .share = client->tenant->allowance.share};
     add_usage(&row->usage, client);
+    row->usage.waited_ns = client->account->swap.waited_ns;
+    for (unsigned i = 0; i < SWAP_GPU_LIMIT; i++) {
+        row->movable += min_u64(client->account->swap.gpus[i].movable, LARGEST_CLAIM);
+        row->shared += min_u64(client->account->swap.gpus[i].shared, LARGEST_CLAIM);
+    }
     row->usage.gpu_limit =
         tighter(row->usage.gpu_limit, tighter(client->gpu_limit, client->origin.token_memory));
     COPY_TEXT(row->tenant, client->tenant->name);
@@ -103,6 +110,7 @@ static void describe_client(struct client_row *row, const struct client *client)
     bool is_held = suspension.held && suspension.activity == ACTIVITY_SUSPENDED;
     COPY_TEXT(row->state, is_held ? "held" : activity_name(suspension.activity));
     COPY_TEXT(row->blocker, suspension.blocker ? suspension.blocker : "");
+    COPY_TEXT(row->swap_blocker, suspension.swap_blocker ? suspension.swap_blocker : "");
 }
 
 static void describe_tenant(struct tenant_row *row, const struct tenant *tenant)
@@ -113,6 +121,7 @@ static void describe_tenant(struct tenant_row *row, const struct tenant *tenant)
                                .cache_limit = tenant->allowance.cache,
                                .client_limit = tenant->allowance.clients,
                                .share = tenant->allowance.share};
+    row->usage.waited_ns = tenant->room_wait_ns;
     COPY_TEXT(row->name, tenant->name);
     for (const struct client *client = clients_first(); client; client = client->next) {
         if (client->tenant != tenant)
@@ -120,9 +129,8 @@ static void describe_tenant(struct tenant_row *row, const struct tenant *tenant)
         add_usage(&row->usage, client);
         if (client->service != SERVICE_CUDA)
             continue;
-        enum activity activity = suspension_view(client).activity;
         row->clients++;
-        row->suspended += activity == ACTIVITY_SUSPENDED || activity == ACTIVITY_WAITING_FOR_ROOM;
+        row->suspended += suspension_view(client).is_suspended;
     }
 }
 
@@ -144,12 +152,14 @@ static struct room room_for(const struct tenant *tenant)
     if (now.client_limit)
         room.slots = now.client_limit - (uint32_t)min_u64(now.clients, now.client_limit);
     const struct survey *survey = gpus_survey();
+    uint64_t swap_left = sub_sat(swap_size, swap_space_now().needed);
     room.gpu_memory = survey->count ? 0 : UNMEASURED;
     for (const struct gpu_facts *gpu = survey->gpus; gpu < survey->gpus + survey->count; gpu++) {
         if (!gpus_offers(gpu) || !gpus_list_names(tenant->allowance.devices, gpu))
             continue;
         room.gpus++;
-        room.gpu_memory = max_u64(room.gpu_memory, gpu->total ? gpu->free : UNMEASURED);
+        room.gpu_memory = max_u64(
+            room.gpu_memory, gpu->total ? min_u64(gpu->free + swap_left, gpu->total) : UNMEASURED);
     }
     uint64_t quota = now.usage.gpu_limit;
     if (quota)
@@ -200,6 +210,8 @@ struct answer *view_compose(const struct viewer *viewer, bool with_rows)
     struct answer header = {.version = INQUIRY_VERSION};
     header.flags |= manager_is_draining ? ANSWER_DRAINING : 0;
     header.flags |= viewer->is_operator ? ANSWER_SHOWS_ALL : 0;
+    header.swap_size = swap_size;
+    header.swap_used = viewer->is_operator ? swap_space_now().needed : UNMEASURED;
     if (viewer->tenant)
         header.room = room_for(viewer->tenant);
     if (with_rows) {

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "server/sharing/swap_space.h"
 #include "server/state/workers.h"
 
 #define PERIOD_NS NS_PER_S
@@ -15,7 +16,10 @@ static int64_t next_measurement;
 static struct process_usage measure(const struct client *client)
 {
     struct ledger_slot *slot = &client->tenant->ledger->slots[client->ledger_slot];
+    uint64_t swap_before = swap_held_by(client);
     struct process_usage worker = process_usage_of(client->worker);
+    worker.private_bytes =
+        sub_sat(worker.private_bytes, max_u64(swap_before, swap_held_by(client)));
     struct process_usage gateway = client->origin.gateway ? process_usage_of(client->origin.gateway)
                                                           : (struct process_usage){0};
     slot->heap = worker.private_bytes;

@@ -42,8 +42,8 @@ static void note_limit(struct tenant *tenant)
 static void read_figure(struct client *client)
 {
     struct ledger_slot *slot = &client->tenant->ledger->slots[client->ledger_slot];
-    uint64_t measured = gpus_held(client->worker);
     bool is_suspended = client->account->suspension.state;
+    uint64_t measured = gpus_held(client->worker) + swapped_bytes(&client->account->swap);
     uint64_t claimed = slot->gpu;
     if (is_suspended && !client->quota.held) // since before it had a limit
         client->quota.held = max_u64(claimed, client->account->suspension.saved_bytes);

@@ -4,6 +4,7 @@
 #include "os/cgroup.h"
 #include "protocol/host_usage.h"
 #include "server/sharing/host_usage.h"
+#include "server/sharing/swap_space.h"
 #include "server/state/gpus.h"
 
 #define IDLE_NS NS_PER_S // a client must be as idle as this to give up its room
@@ -61,6 +62,13 @@ struct suspension_view suspension_view(const struct client *client)
     const struct account_suspension *shared = &client->account->suspension;
     struct suspension_view view = {
         .held = shared->held, .idle_ns = idle_time(client), .saved_bytes = shared->saved_bytes};
+    view.is_suspended = shared->state > STATE_SUSPENDING;
+    view.swap_blocker =
+        shared->blocker == BLOCKER_CAPTURE || shared->blocker == BLOCKER_FAULT
+            ? text_of(shared->blocker)
+        : clock_ns() < client->swap.refuses_until + IDLE_NS && !client->swap.was_idle
+            ? text_of(client->swap.refusal)
+            : NULL;
     switch (atomic_load(&shared->state)) {
     case STATE_SUSPENDING:
         view.activity = ACTIVITY_SUSPENDING;
@@ -75,7 +83,10 @@ struct suspension_view suspension_view(const struct client *client)
         view.activity = ACTIVITY_RESUMING;
         break;
     default:
-        view.activity = view.idle_ns >= IDLE_NS ? ACTIVITY_IDLE : ACTIVITY_RUNNING;
+        view.activity = client->account->swap.request & 1       ? ACTIVITY_WAITING_FOR_ROOM
+                        : swapped_bytes(&client->account->swap) ? ACTIVITY_SWAPPED
+                        : view.idle_ns >= IDLE_NS               ? ACTIVITY_IDLE
+                                                                : ACTIVITY_RUNNING;
         view.blocker = text_of(shared->blocker);
         if (!view.blocker && shared->answered_at > shared->last_call)
             view.blocker = text_of(shared->refusal);
@@ -85,8 +96,8 @@ struct suspension_view suspension_view(const struct client *client)
 
 const char *activity_name(enum activity activity)
 {
-    static const char *const names[] = {"running",          "idle",    "suspending", "suspended",
-                                        "waiting for room", "resuming"};
+    static const char *const names[] = {
+        "running", "idle", "swapped", "suspending", "suspended", "waiting for room", "resuming"};
     return names[activity];
 }
 
@@ -117,6 +128,7 @@ static uint64_t host_room_for(const struct client *client)
         room = min_u64(room, sub_sat(client->tenant->allowance.host_memory,
                                      host_usage_of(client->tenant->ledger).memory));
     }
+    room += sub_sat(swap_size, swap_space_now().needed + swap_spare_of(client));
     for (const struct client *other = clients_first(); other; other = other->next)
         if (other != client && is_leaving(other, LONGEST_ANSWER_NS))
             room = sub_sat(room, max_u64(gpus_held(other->worker),
@@ -177,6 +189,13 @@ static int64_t time_until_due(const struct client *client)
     return time_until_idle(client, idle_limit_ns, (int64_t)max_u64(idle_limit_ns, IDLE_NS));
 }
 
+bool suspension_is_possible(const struct client *client)
+{
+    const struct account_suspension *shared = &client->account->suspension;
+    return is_running(client) && !shared->blocker &&
+           (!shared->refusal || clock_ns() - client->suspension_asked > RETRY_NS);
+}
+
 static bool anyone_is_leaving(int64_t asked_within_ns)
 {
     const struct client *client = clients_first();
@@ -185,8 +204,12 @@ static bool anyone_is_leaving(int64_t asked_within_ns)
     return client;
 }
 
-// A worker cannot wake the manager, so it is watched while it may want room that another could
-// give.
+bool suspension_is_under_way(void)
+{
+    return anyone_is_leaving(LONGEST_ANSWER_NS);
+}
+
+// A worker is watched while it may want room that another could give.
 static void plan_next_step(void)
 {
     int64_t now = clock_ns();
@@ -259,7 +282,8 @@ void suspension_step(void)
     if (idle_limit_ns && !anyone_is_leaving(PROMPT_ANSWER_NS))
         suspend_one_that_is_due();
     for (struct client *client = clients_first(); client; client = client->next) {
-        if (!can_suspend(client) || client->account->suspension.state != STATE_WAITING_FOR_ROOM)
+        if (!can_suspend(client) || client->account->swap.size ||
+            client->account->suspension.state != STATE_WAITING_FOR_ROOM)
             continue;
         if (anyone_is_leaving(LONGEST_ANSWER_NS))
             last_leaving = clock_ns();

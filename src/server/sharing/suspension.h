@@ -5,7 +5,8 @@
 
 enum activity {
     ACTIVITY_RUNNING,
-    ACTIVITY_IDLE, // no call for a second or more
+    ACTIVITY_IDLE,    // no call for a second or more
+    ACTIVITY_SWAPPED, // in part or wholly
     ACTIVITY_SUSPENDING,
     ACTIVITY_SUSPENDED,
     ACTIVITY_WAITING_FOR_ROOM,
@@ -14,15 +15,17 @@ enum activity {
 
 struct suspension_view {
     enum activity activity;
-    bool held;            // its calls wait until it is told to resume
-    int64_t idle_ns;      // since its last call; zero during one
-    uint64_t saved_bytes; // of GPU memory, now kept on the host
-    const char *blocker;  // null, or why it cannot be suspended, as in "it has an open capture"
+    bool is_suspended;        // its contexts are off the GPU
+    bool held;                // its calls wait until it is told to resume
+    int64_t idle_ns;          // since its last call; zero during one
+    uint64_t saved_bytes;     // of GPU memory, now kept on the host
+    const char *blocker;      // null, or why it cannot be suspended, as in "it has an open capture"
+    const char *swap_blocker; // the same for swapping
 };
 
 struct suspension_view suspension_view(const struct client *client);
 
-// "running", "idle", "suspending", "suspended", "waiting for room" or "resuming".
+// "running", "idle", "swapped", "suspending", "suspended", "waiting for room" or "resuming".
 const char *activity_name(enum activity activity);
 
 // ORDER_SUSPEND, ORDER_HOLD (`suspend --hold`) or ORDER_RESUME. Returns a serial.
@@ -38,6 +41,9 @@ enum suspension_outcome {
 // for as long as the client waits for room, and a worker need never answer: set a limit.
 enum suspension_outcome suspension_outcome(const struct client *client, uint32_t serial,
                                            const char **reason);
+
+bool suspension_is_possible(const struct client *client);
+bool suspension_is_under_way(void);
 
 // Clients that make no call for `idle_ns` are suspended; zero is never.
 void suspension_open(int64_t idle_ns);

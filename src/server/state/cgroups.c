@@ -11,6 +11,7 @@
 #define NAME_BYTES 128
 
 static int root = -1;
+static uint64_t swap_bytes;
 
 static bool write_text(const char *name, const char *text)
 {
@@ -23,8 +24,9 @@ static bool write_text(const char *name, const char *text)
     return written;
 }
 
-bool cgroups_open(const char *folder, struct problem *problem)
+bool cgroups_open(const char *folder, uint64_t swap, struct problem *problem)
 {
+    swap_bytes = swap;
     root = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (root < 0 || !write_text("cgroup.subtree_control", "+memory +pids"))
         return problem_set(
@@ -57,7 +59,7 @@ static void set(const char *tenant, const char *control, uint64_t number)
 
 void cgroups_limit(const char *tenant, uint64_t memory, uint64_t threads)
 {
-    set(tenant, "memory.max", memory);
+    set(tenant, "memory.max", memory ? memory + swap_bytes : 0);
     set(tenant, "pids.max", threads);
 }
 

@@ -6,7 +6,8 @@
 
 #include "base/log.h"
 
-bool cgroups_open(const char *folder, struct problem *problem);
+// Any one tenant's workers may come to hold all of the swap, besides its own memory.
+bool cgroups_open(const char *folder, uint64_t swap, struct problem *problem);
 
 // Zero is no limit.
 void cgroups_limit(const char *tenant, uint64_t memory, uint64_t threads);

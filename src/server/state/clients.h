@@ -1,5 +1,6 @@
 // The CUDA and NVML workers that have a client, those that an earlier manager started included.
 #pragma once
+#include "server/state/swap_standing.h"
 #include "server/state/tenants.h"
 
 // What a worker is taken to need until it has been measured.
@@ -25,7 +26,8 @@ struct client {
     struct quota_standing token_quota; // kept by the oldest client of a token
     struct member *member;             // for compute shares
     struct process_usage host;         // with its gateway, as last measured
-    bool was_suspended;                // when the metrics last looked
+    struct swap_standing swap;
+    bool was_suspended; // when the metrics last looked
 };
 
 struct client *clients_first(void);

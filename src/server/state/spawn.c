@@ -64,11 +64,15 @@ static void set_attributes(posix_spawnattr_t *attributes)
 static int set_files(posix_spawn_file_actions_t *files, int socket,
                      const struct inheritance *inheritance)
 {
-    const int from[] = {socket, inheritance->roster, inheritance->account, inheritance->ledger,
+    const int from[] = {socket,
+                        inheritance->roster,
+                        inheritance->account,
+                        inheritance->ledger,
+                        inheritance->doorbell,
                         inheritance->log};
-    const int to[] = {WORKER_MANAGER_FD, WORKER_ROSTER_FD, WORKER_ACCOUNT_FD, WORKER_LEDGER_FD,
-                      STDERR_FILENO};
-    int above = WORKER_LEDGER_FD + 1;
+    const int to[] = {WORKER_MANAGER_FD, WORKER_ROSTER_FD,   WORKER_ACCOUNT_FD,
+                      WORKER_LEDGER_FD,  WORKER_DOORBELL_FD, STDERR_FILENO};
+    int above = WORKER_DOORBELL_FD + 1;
     for (size_t i = 0; i < COUNT_OF(from); i++)
         above = from[i] >= above ? from[i] + 1 : above;
     int error = posix_spawn_file_actions_addopen(files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);

@@ -12,6 +12,7 @@ struct inheritance {
     int roster; // each file may be -1
     int account;
     int ledger;
+    int doorbell;
     int log;             // in place of the server's standard error
     const char *devices; // its CUDA_VISIBLE_DEVICES; null or empty to keep the server's
 };

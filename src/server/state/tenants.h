@@ -50,6 +50,7 @@ struct tenant {
     bool was_over_host_limit;                    // when it was last measured
     uint64_t gpu_ns; // charged for turns, so only while a GPU was contested
     uint64_t suspensions;
+    uint64_t room_wait_ns, swapped_in, swapped_out;
 };
 
 // A tenant is refused more at a limit on the host, and its processes are ended past this.

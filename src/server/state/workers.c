@@ -15,6 +15,7 @@
 #include "protocol/install.h"
 #include "protocol/roster.h"
 #include "server/state/cgroups.h"
+#include "server/state/doorbell.h"
 #include "server/state/run_folder.h"
 #include "server/state/spawn.h"
 
@@ -39,7 +40,7 @@ static int roster = -1;
 static bool closing;
 static int64_t adopted_check_at = NEVER;
 
-static const struct inheritance nothing = {-1, -1, -1, -1, NULL};
+static const struct inheritance nothing = {-1, -1, -1, -1, -1, NULL};
 static struct child_log gateways_log;
 static struct backend libraries;
 static char cuda_program[PATH_MAX];
@@ -119,6 +120,7 @@ bool worker_start(enum service service, bool warm, struct tenant *tenant, const 
                               "--nvml",     libraries.nvml, NULL};
     struct inheritance inheritance = {.roster = service == SERVICE_NVML ? roster : -1,
                                       .ledger = tenant->ledger_file,
+                                      .doorbell = service == SERVICE_CUDA ? doorbell_file() : -1,
                                       .log = manager_is_private ? -1 : tenant->log.ends[1]};
     struct client *client = client_prepare(tenant, service, &inheritance.account);
     if (!client) {

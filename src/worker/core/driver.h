@@ -9,6 +9,7 @@
 // that the driver lacks returns CUDA_ERROR_NOT_SUPPORTED.
 enum layer {
     LAYER_NATIVE,
+    LAYER_BACKING,  // makes device memory of pieces that can be swapped out
     LAYER_OBJECTS,  // records what calls make and end
     LAYER_POLICIES, // may refuse a call or hold it back
     LAYER_COUNT
@@ -19,13 +20,21 @@ extern struct driver driver_tables[LAYER_COUNT][2];
 extern _Thread_local bool driver_is_per_thread;
 
 // The client's calls go through `driver`, in the variant that the call being served asked for. A
-// policy makes or ends the client's objects through the second, and asks questions of the third.
+// policy makes or ends the client's objects through the second, and asks questions of the last.
 extern _Thread_local const struct driver *driver;
 #define tracked_driver (&driver_tables[LAYER_OBJECTS][driver_is_per_thread])
+#define backed_driver (&driver_tables[LAYER_BACKING][driver_is_per_thread])
 #define native_driver (&driver_tables[LAYER_NATIVE][driver_is_per_thread])
 
 // Fills the native tables. Returns NULL, or why it failed.
 const char *driver_load(const char *path);
+
+// Fills a table from the one below, for its layer to cover.
+static inline struct driver *layer_from_below(enum layer layer, int variant)
+{
+    driver_tables[layer][variant] = driver_tables[layer - 1][variant];
+    return &driver_tables[layer][variant];
+}
 
 void driver_select(bool per_thread_stream);
 

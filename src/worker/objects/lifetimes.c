@@ -1,6 +1,7 @@
 #include "worker/objects/lifetimes.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 
 #include "tables/export_tables.h"
 #include "worker/core/status.h"
@@ -12,6 +13,9 @@ static struct primary {
     _Atomic(CUcontext) active;
     _Atomic unsigned references;
 } primaries[DEVICE_LIMIT];
+
+// Calls that may end a context share it.
+static pthread_rwlock_t endings = PTHREAD_RWLOCK_INITIALIZER;
 
 static void note_end(const struct object *object)
 {
@@ -98,8 +102,35 @@ void objects_add_green(CUgreenCtx green, CUdevice device)
     tracked_driver->cuCtxFromGreenCtx(&(CUcontext){0}, green);
 }
 
+void contexts_hold(void)
+{
+    pthread_rwlock_wrlock(&endings);
+}
+
+void contexts_release(void)
+{
+    pthread_rwlock_unlock(&endings);
+}
+
+CUresult contexts_visit(uint32_t devices, CUresult (*visit)(CUcontext, CUdevice, void *),
+                        void *argument)
+{
+    uint64_t *contexts = objects_list(HANDLE_CUcontext);
+    CUresult result = contexts ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    for (size_t i = 0; !result && contexts[i]; i++) {
+        const struct object *context = object_lock(HANDLE(HANDLE_CUcontext, contexts[i]));
+        CUdevice device = context && context->is_live_context ? context->device : -1;
+        objects_unlock();
+        if (device >= 0 && devices >> device % 32 & 1)
+            result = visit((CUcontext)contexts[i], device, argument);
+    }
+    free(contexts);
+    return result;
+}
+
 CUresult objects_begin_ending(struct objects_call *call)
 {
+    pthread_rwlock_rdlock(&endings);
     variables_pause(1);
     return objects_begin(call);
 }
@@ -121,6 +152,7 @@ CUresult objects_end_ending(struct objects_call *call, CUresult result, CUdevice
                          call->moment);
     }
     variables_pause(-1);
+    pthread_rwlock_unlock(&endings);
     return result;
 }
 

@@ -14,6 +14,14 @@ CUresult primary_context_find(CUcontext *context, CUdevice device);
 CUcontext primary_context_if_active(CUdevice device);
 unsigned primary_context_references(CUdevice device);
 
+// No context ends between these, so a thread of the worker's own may use one.
+void contexts_hold(void);
+void contexts_release(void);
+
+// Visits the live contexts on the devices that have a bit, until a visit returns an error.
+CUresult contexts_visit(uint32_t devices, CUresult (*visit)(CUcontext, CUdevice, void *),
+                        void *argument);
+
 // It asks the driver only while some capture is open.
 bool stream_is_capturing(CUstream stream);
 

@@ -13,7 +13,7 @@
 _Atomic uint64_t recent_handles[HANDLE_KINDS][RECENT_HANDLES];
 _Atomic size_t object_counts[HANDLE_KINDS];
 
-static void (*subscribers[4])(const struct object *object);
+static void (*subscribers[5])(const struct object *object);
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct handle_map objects[HANDLE_KINDS];

@@ -29,7 +29,8 @@ static void measure(bool at_once)
     if (!at_once && clock_ns() < due)
         return;
     struct process_usage usage = process_usage_of(0);
-    own_slot()->heap = usage.private_bytes;
+    own_slot()->heap =
+        sub_sat(usage.private_bytes, min_u64(own_account->swap.host_used, own_account->swap.size));
     own_slot()->threads = (uint32_t)usage.threads;
     due = clock_ns() + MEASURING_PERIOD_NS;
 }

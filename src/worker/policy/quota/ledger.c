@@ -167,7 +167,7 @@ static bool read_free_memory(size_t *available)
 {
     size_t total;
     struct quiet quiet = quiet_begin();
-    CUresult result = tracked_driver->cuMemGetInfo_v2(available, &total);
+    CUresult result = native_driver->cuMemGetInfo_v2(available, &total);
     quiet_end(quiet);
     return !result;
 }

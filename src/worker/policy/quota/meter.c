@@ -1,4 +1,4 @@
-// NVML's figure for this process.
+// NVML's figure for this process, with what it has swapped out.
 #include <stdio.h>
 #include <unistd.h>
 
@@ -37,7 +37,7 @@ bool meter_read(uint64_t *bytes)
     if (!has_started)
         start();
     unsigned self = (unsigned)getpid();
-    *bytes = 0;
+    *bytes = swapped_bytes(&own_account->swap);
     for (unsigned i = 0, count; i < device_count; i++) {
         if (nvml_reader_list(&nvml, devices[i], &count))
             return false;

@@ -12,7 +12,7 @@ static atomic_bool any_was_used;
 static uint64_t attribute(CUmemoryPool pool, CUmemPool_attribute which)
 {
     cuuint64_t value = 0;
-    return native_driver->cuMemPoolGetAttribute(pool, which, &value) ? 0 : value;
+    return tracked_driver->cuMemPoolGetAttribute(pool, which, &value) ? 0 : value;
 }
 
 // Returns their growth since the last time.
@@ -27,7 +27,7 @@ static int64_t read_all(bool trims)
         bool is_used = pool && (pool->holds || pool->charge);
         objects_unlock();
         if (is_used && trims)
-            native_driver->cuMemPoolTrimTo((CUmemoryPool)*at, 0);
+            tracked_driver->cuMemPoolTrimTo((CUmemoryPool)*at, 0);
         uint64_t reserved =
             is_used ? attribute((CUmemoryPool)*at, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) : 0;
         if ((pool = object_lock(HANDLE(HANDLE_CUmemoryPool, *at)))) {

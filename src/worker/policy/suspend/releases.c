@@ -133,7 +133,9 @@ bool releases_answer(const struct request_header *header, struct request *reques
             return false;
         *result = serve_from_memory(header->call, request);
         return true;
-    case CALL_cuCtxSynchronize: // no work is left
+    case CALL_cuEventQuery: // no work is left
+    case CALL_cuStreamQuery:
+    case CALL_cuCtxSynchronize:
     case CALL_cvDrain:
         return header->context && !has_ended_primary;
     case CALL_cvTakeOutput:

@@ -1,20 +1,11 @@
 #include "worker/policy/suspend/room.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
-#include <sys/file.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "protocol/account.h"
 #include "worker/policy/suspend/blockers.h"
 #include "worker/policy/suspend/nvml.h"
-
-#define MARGIN_BYTES (128 * MIB)
-#define QUEUE_POLL_US 10000
-// Any user can take the lock, so it must not keep a client out for good. No restore takes as long.
-#define LONGEST_QUEUE_NS (120 * NS_PER_S)
 
 struct gpu {
     char uuid[SUSPENSION_UUID_BYTES];
@@ -25,8 +16,7 @@ struct gpu {
 
 static struct gpu gpus[SUSPENSION_GPU_LIMIT];
 static int gpu_count;
-static bool listed;    // NVML knows this process
-static int queue = -1; // the driver's file, which all workers of the machine have in common
+static bool listed; // NVML knows this process
 
 static int read_as(struct gpu *gpu, const char *prefix, const CUuuid *uuid)
 {
@@ -51,9 +41,7 @@ static bool survey(struct gpu *gpu, CUdevice device)
 
 bool room_measure(const char *driver_file, uint32_t in_use, uint64_t *bytes)
 {
-    if (queue < 0)
-        queue = open(driver_file, O_RDONLY | O_CLOEXEC);
-    bool able = queue >= 0 && nvml_load(driver_file) &&
+    bool able = driver_file && nvml_load(driver_file) &&
                 !native_driver->cuDeviceGetCount(&gpu_count) && gpu_count <= SUSPENSION_GPU_LIMIT;
     uint64_t own = 0;
     uint64_t anyones = 0;
@@ -72,7 +60,8 @@ bool room_measure(const char *driver_file, uint32_t in_use, uint64_t *bytes)
 // A neighbour may have taken some of what came free, so the worker's charge counts too.
 static uint64_t infer_held(const struct gpu *gpu)
 {
-    uint64_t charge = own_ledger->slots[own_account->terms.ledger_slot].gpu;
+    uint64_t charge = sub_sat(own_ledger->slots[own_account->terms.ledger_slot].gpu,
+                              swapped_bytes(&own_account->swap));
     struct gpu_reading after = {0};
     nvml_read(gpu->uuid, &after);
     return max_u64(gpu->before.used - min_u64(after.used, gpu->before.used),
@@ -93,37 +82,31 @@ uint64_t room_settle(void)
 // The margin shrinks for a worker that nearly fills the GPU.
 static uint64_t need_of(const struct gpu *gpu)
 {
-    uint64_t capacity = max_u64(gpu->before.free + gpu->before.used, gpu->held);
-    return gpu->held + min_u64(MARGIN_BYTES, (capacity - gpu->held) / 2);
+    uint64_t capacity = gpu->before.free + gpu->before.used;
+    uint64_t whole = gpu->held + own_account->swap.gpus[gpu - gpus].swapped;
+    return gpu->held + min_u64(piece_bytes_for(capacity), sub_sat(capacity, whole) / 2);
 }
 
-static bool has_room(void)
+bool room_read(unsigned device, uint64_t *needed, uint64_t *available)
 {
-    for (int i = 0; i < gpu_count; i++) {
-        struct gpu_reading now;
-        if (gpus[i].held && (nvml_read(gpus[i].uuid, &now) || now.free < need_of(&gpus[i]))) {
-            memcpy(own_account->suspension.crowded_gpu, gpus[i].uuid, SUSPENSION_UUID_BYTES);
-            own_account->suspension.needed_bytes = need_of(&gpus[i]);
-            return false;
-        }
-    }
+    struct gpu_reading now;
+    if ((int)device >= gpu_count || nvml_read(gpus[device].uuid, &now))
+        return false;
+    *needed = gpus[device].in_use || gpus[device].held ? need_of(&gpus[device]) : 0;
+    *available = now.free;
     return true;
 }
 
-bool room_claim(void)
+uint32_t room_devices(void)
 {
-    int64_t deadline = clock_ns() + LONGEST_QUEUE_NS;
-    while (flock(queue, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK && clock_ns() < deadline)
-        usleep(QUEUE_POLL_US);
-    bool found = has_room();
-    if (found)
-        nvml_stop();
-    else
-        room_claimed();
-    return found;
+    uint32_t devices = 0;
+    for (int i = 0; i < gpu_count; i++)
+        devices |= (uint32_t)(gpus[i].in_use || gpus[i].held) << i;
+    return devices;
 }
 
-void room_claimed(void)
+void room_name_crowded(unsigned device, uint64_t needed)
 {
-    flock(queue, LOCK_UN);
+    memcpy(own_account->suspension.crowded_gpu, gpus[device].uuid, SUSPENSION_UUID_BYTES);
+    own_account->suspension.needed_bytes = needed;
 }

@@ -11,7 +11,11 @@ bool room_measure(const char *driver_file, uint32_t in_use, uint64_t *bytes);
 // After the checkpoint: how much it has given up.
 uint64_t room_settle(void);
 
-// True if each GPU has room. Then no other worker is told so until room_claimed. Else the account
-// names a GPU that has too little.
-bool room_claim(void);
-void room_claimed(void);
+// A bit for each GPU on which a restore takes memory.
+uint32_t room_devices(void);
+
+// What a restore needs on the GPU, and what is free there. Call nvml_stop before the restore.
+bool room_read(unsigned device, uint64_t *needed, uint64_t *available);
+
+// Tells the manager of a GPU that has too little.
+void room_name_crowded(unsigned device, uint64_t needed);

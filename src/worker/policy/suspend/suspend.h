@@ -1,5 +1,5 @@
-// Moves the worker's GPU state to the host and back, on a thread of its own. A failed checkpoint or
-// restore can be final, so neither is tried unless all that can be known speaks for it.
+// The policy that moves a client off the GPU and back, on a thread of its own: some of its memory
+// when it is swapped out, and its contexts too when it is suspended.
 #pragma once
 #include "protocol/channel.h"
 #include "worker/core/driver.h"
