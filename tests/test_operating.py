@@ -126,9 +126,9 @@ def ask_as(user, address, verb, client=0):
     """The answer's refusal, and the IDs of its clients."""
     connection, _ = greet(address, CONTROL, (2, verb, 0, client), user)
     with connection, connection.makefile("rb") as stream:
-        gpus, tenants, refusal = struct.unpack("<8x2I24x472s", stream.read(512))
-        rows = stream.read()[gpus * 216 + tenants * 176 :]
-    return refusal.rstrip(b"\0").decode(), [row[0] for row in struct.iter_unpack("<I412x", rows)]
+        gpus, tenants, refusal = struct.unpack("<8x2I40x456s", stream.read(512))
+        rows = stream.read()[gpus * 216 + tenants * 192 :]
+    return refusal.rstrip(b"\0").decode(), [row[0] for row in struct.iter_unpack("<I572x", rows)]
 
 
 def room_at(address):
@@ -401,7 +401,7 @@ def test_any_answer_is_printed_safely_or_refused(build, short_path):
 
     with socket.create_server(str(short_path / "mock"), family=socket.AF_UNIX) as mock:
         for _ in range(5):
-            answer = header(3, 4, 20) + choice.randbytes(3 * 216 + 4 * 176 + 20 * 416)
+            answer = header(3, 4, 20) + choice.randbytes(3 * 216 + 4 * 192 + 20 * 576)
             assert len(json.loads(run(answer, "ps", "--json").stdout)["clients"]) == 20
             lines = run(answer, "top", "--count=1").stdout.split("\n")
             assert len(lines) == 2 + 5 + 6 + 21 + 1

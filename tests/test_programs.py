@@ -29,6 +29,14 @@ def test_static_runtime(build, start_server, case, mode):
     assert_passes_silently(server.run(build.program("cases"), case, env=MODES[mode]))
 
 
+@pytest.mark.parametrize(
+    "case", list(cases_in("*memory.cu", "copies.cu", "devices.cu", "processes.cu", "contexts.cu"))
+)
+def test_under_swap(build, start_server, case):
+    server = start_server("--swap=8M", env=TWO_DEVICES)
+    assert_passes_silently(server.run(build.program("cases"), case))
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("case", list(cases_in("launches.cu", "variables.cu")))
 def test_shared_runtime(build, server, case, mode):

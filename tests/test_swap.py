@@ -104,7 +104,7 @@ def test_memory_of_every_route_leaves_and_comes_back_unchanged(server, route):
 def test_the_longest_idle_go_first_and_only_as_far_as_needed(server):
     older, newer = Swapper(server, "plain 50 1"), Swapper(server, "plain 50 2")
     newcomer = Swapper(server, "plain 40 3")
-    assert (newer.swapped(), newcomer.swapped()) == (0, 0)
+    assert (newer.swapped(), newcomer.swapped()) == (0, 0), culvert(server, "ps")
     assert 12 <= older.swapped() <= 26
     assert older.row()["state"] == "swapped"
     assert older("check") == "done"

@@ -51,9 +51,11 @@ static void hear_of_order(struct client *client, int64_t now)
     if (!standing->is_leaving)
         return;
     struct client *waiter = client_find(standing->leaves_for);
-    if (waiter)
-        waiter->swap.settled_at = now;
     bool is_obeyed = swap->obeyed == swap->order;
+    if (waiter) {
+        waiter->swap.settled_at = clock_ns(); // it may have obeyed since `now`
+        waiter->swap.awaits_others |= !is_obeyed;
+    }
     uint64_t swapped = swapped_bytes(swap);
     if (swapped != standing->swapped)
         standing->last_sign = now;
@@ -233,7 +235,8 @@ static bool serve(struct client *client, int64_t now)
     int64_t measured_at = swap->measured_at;
     bool is_silent = measured_at < now - SILENCE_NS || measured_at > now + SILENCE_NS ||
                      swap->refused == client->swap.request;
-    if (!is_silent && (measured_at <= client->swap.settled_at || client->swap.is_leaving)) {
+    if (!is_silent && (measured_at <= client->swap.settled_at || client->swap.awaits_others ||
+                       client->swap.is_leaving)) {
         if (!client->swap.granted_at)
             suspension_wake(&client->account->suspension);
         loop_wake_by(now + EXCHANGE_POLL_NS);
@@ -330,6 +333,7 @@ void swap_step(void)
     bool anyone_is_out = false;
     for (struct client *client = clients_first(); client; client = client->next) {
         count_for_tenant(client);
+        client->swap.awaits_others = false;
         is_on |= client->account->swap.size != 0;
     }
     if (!is_on)

@@ -6,13 +6,13 @@ struct swap_standing {
     // Its request for room.
     uint32_t request;
     int64_t asked_at;
-    int64_t granted_at;         // zero unless it may take room now
-    int64_t settled_at;         // a shortfall that was measured before this is out of date
-    int64_t planned_at;         // when others were last ordered out for it
-    uint64_t bytes_in;          // its count at the grant
-    uint64_t growth;            // of swap, that it needs beyond what was ordered
-    bool keeps_turn;            // it asked during its own turn, which does not begin anew for that
-    bool is_judged, holds_gpus; // in this step
+    int64_t granted_at; // zero unless it may take room now
+    int64_t settled_at; // a shortfall that was measured before this is out of date
+    int64_t planned_at; // when others were last ordered out for it
+    uint64_t bytes_in;  // its count at the grant
+    uint64_t growth;    // of swap, that it needs beyond what was ordered
+    bool keeps_turn;    // it asked during its own turn, which does not begin anew for that
+    bool is_judged, holds_gpus, awaits_others; // in this step
 
     int64_t turn_began;
     int64_t patience_ns; // after how long without a call it counts as idle

@@ -35,8 +35,9 @@ static struct pool *add(CUmemoryPool handle, CUdevice device)
 void backing_add_pool(CUmemoryPool pool, const CUmemPoolProps *properties)
 {
     blocks_lock();
-    if (properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE && !properties->handleTypes &&
-        properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED && !properties->maxSize)
+    if (properties && properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+        !properties->handleTypes && properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
+        !properties->maxSize)
         add(pool, properties->location.id);
     blocks_unlock();
 }
@@ -212,7 +213,7 @@ void backing_trim_pool(CUmemoryPool handle, size_t kept)
 void backing_set_in_pool(CUmemoryPool handle, CUmemPool_attribute attribute, const void *value)
 {
     blocks_lock();
-    struct pool *pool = find(handle);
+    struct pool *pool = value ? find(handle) : NULL;
     if (pool && attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
         pool->release_threshold = *(const cuuint64_t *)value;
     else if (pool && attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)
@@ -226,7 +227,7 @@ void backing_add_to_pool(CUmemoryPool handle, CUmemPool_attribute attribute, voi
 {
     cuuint64_t *figure = value;
     blocks_lock();
-    const struct pool *pool = find(handle);
+    const struct pool *pool = value ? find(handle) : NULL;
     if (pool && attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)
         *figure += pool->reserved;
     else if (pool && attribute == CU_MEMPOOL_ATTR_USED_MEM_CURRENT)
