@@ -188,7 +188,7 @@ def test_a_mistaken_value_is_named(helm, setting):
 
 def test_the_api_server_accepts_the_chart_for_gpu_nodes(cluster):
     release = "9" * 53
-    values = {"gpus": 8, "runtimeClassName": "nvidia", "extraArgs": ["--warm", 2]}
+    values = {"gpus": 8, "runtimeClassName": "nvidia", "extraArgs": ["--warm", 2], "swap": "8Gi"}
     values |= {"resources": {"limits": {"memory": "64Gi"}}, "nodeSelector": {"pool": "a"}}
     values |= {"gpuNodeSelector": {"nvidia.com/gpu.present": "true"}}
     for name, given in ("gpus", {}), (f"a{release[1:]}", values):
@@ -198,6 +198,7 @@ def test_the_api_server_accepts_the_chart_for_gpu_nodes(cluster):
         cluster.kubectl("apply", "-n=culvert", "--validate=strict", "-f", manifest)
     pod = cluster.get("culvert", f"daemonset/{name}-c")["spec"]["template"]["spec"]
     assert pod["nodeSelector"] == {"nvidia.com/gpu.present": "true", "pool": "a"}
+    assert "--swap=8Gi" in pod["containers"][0]["args"]
     assert pod["containers"][0]["resources"]["limits"] == {"memory": "64Gi", "nvidia.com/gpu": "8"}
 
 

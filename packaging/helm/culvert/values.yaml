@@ -20,6 +20,8 @@ metricsPort: 9464 # also answers the probes
 gpus: 1
 # Uses the simulated driver, takes no GPU and ignores gpuNodeSelector.
 sim: false
+# Host memory that lets clients hold more than the GPUs do, such as 80Gi. Add it to the pod's memory below.
+swap: ""
 # More options for `culvert serve`, such as [--warm, "2"].
 extraArgs: []
 

@@ -72,6 +72,9 @@ spec:
             {{- if .Values.sim }}
             - --sim
             {{- end }}
+            {{- with .Values.swap }}
+            - {{ print "--swap=" . | quote }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -84,7 +84,8 @@ static struct lack measure(const struct claim *claim, int64_t now)
             shortfall = piece_bytes_for(gpu->size);
         if (shortfall)
             room_name_crowded(device, need);
-        lack.of_anything |= (gpu->shortfall = shortfall) != 0;
+        gpu->shortfall = shortfall;
+        lack.of_anything |= shortfall != 0;
     }
     swap->wanted_gpus = devices;
     swap->allocates = claim->state == CLAIM_PENDING;
