@@ -1,5 +1,6 @@
 """A model of a given size for swap.py. Each line of input is an order, and gets a line of JSON."""
 
+# mypy: disable-error-code="import-not-found"
 import json
 import os
 import sys

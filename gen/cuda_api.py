@@ -22,6 +22,7 @@ OPTIONS = (
     "passive",
     "poll",
     "defer",
+    "captured",
     "remember",
     "forget",
 )

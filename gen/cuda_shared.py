@@ -6,7 +6,7 @@ from gen.cuda_api import CudaApi
 from gen.description import Call
 from gen.text import includes, write_source
 
-SCOPES = ("device", "context", "limits", "function", "stream", "memory", "graph")
+SCOPES = ("device", "context", "limits", "function", "stream", "memory", "graph", "nodes")
 
 
 def check_deferrable(call: Call) -> None:
@@ -47,7 +47,8 @@ def traits(call: Call) -> str:
     fields += [f"RESIDENCY_{needs}"]
     if call.options.get("streams", "any") != "any":
         raise call.error("`streams` can only be any")
-    fields += ["true"] if "streams" in call.options else []
+    fields += [".any_stream = true"] * ("streams" in call.options)
+    fields += [".is_capturable = true"] * ("captured" in call.options)
     return f"    [CALL_{call.name}] = {{{', '.join(fields)}}},"
 
 

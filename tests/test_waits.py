@@ -60,3 +60,46 @@ def test_what_may_have_changed_is_asked_again(build, server, tmp_path):
         ("cuLaunchKernel", "waiting"),
         ("cuLaunchKernel", "queued"),
     ]
+
+
+def waits_among(calls):
+    return [call["name"] for call in calls if call["cat"] == "waiting"]
+
+
+def test_a_repeated_capture_and_update_wait_only_for_its_id_and_its_end(build, server, tmp_path):
+    scene = "a_graph_is_captured_and_updated_again_and_again"
+    calls = traced_calls(build, scene, server.client_environment(), tmp_path / "trace")
+    *_, before, last = (i for i, call in enumerate(calls) if "BeginCapture" in call["name"])
+    assert waits_among(calls[before:last]) == [
+        "cuStreamGetCaptureInfo_v2",
+        "cvEndCapture",
+        "cuStreamSynchronize",
+    ]
+
+
+def test_a_repeated_update_of_a_node_is_queued(build, server, tmp_path):
+    scene = "a_kernel_node_is_updated_again_and_again"
+    calls = traced_calls(build, scene, server.client_environment(), tmp_path / "trace")
+    updates = [call["cat"] for call in calls if "ExecKernelNodeSetParams" in call["name"]]
+    assert updates == ["waiting", *["queued"] * 4, "waiting"]
+
+
+def test_a_queued_call_that_fails_in_a_capture_spoils_only_that(build, start_server):
+    server = start_server(env={"CULVERT_SIM_FAIL": "cuLaunchKernel:2:2"})
+    result = server.run(build.program("cases"), "lose_a_launch_in_a_capture")
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_remote_streams_are_made_in_batches(build, short_path, tmp_path):
+    with TlsServer(build, short_path) as server:
+        settings = server.client_environment()
+        calls = traced_calls(build, "make_many_streams", settings, tmp_path / "trace")
+    assert 0 < sum("Create" in name and "Stream" in name for name in waits_among(calls)) <= 12
+
+
+def test_stats_say_why_a_call_waited(build, server):
+    scene = "a_kernel_node_is_updated_again_and_again"
+    result = server.run(build.program("cases"), scene, env={"CULVERT_STATS": "1"})
+    reasons = {line.split()[1]: line for line in result.stderr.splitlines()}
+    assert any(line.endswith("the first of its kind") for line in reasons.values())
+    assert any(line.endswith("only the driver has the answer") for line in reasons.values())

@@ -27,6 +27,7 @@ enum scope {
     SCOPE_STREAM,   // changes when a stream is destroyed
     SCOPE_MEMORY,   // changes when device memory is released
     SCOPE_GRAPH,    // changes when an executable graph is destroyed
+    SCOPE_NODES,    // changes when any graph is edited or destroyed
     SCOPE_COUNT
 };
 
@@ -44,7 +45,8 @@ struct call_traits {
     uint8_t remember;
     uint8_t forget;
     uint8_t residency;
-    bool any_stream; // its work may go to streams that it does not name
+    bool any_stream;    // its work may go to streams that it does not name
+    bool is_capturable; // it may be deferred into a capture too
 };
 
 extern const struct call_traits call_traits[CALL_LIMIT];

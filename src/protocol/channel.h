@@ -30,6 +30,7 @@ enum request_flag {
     REQUEST_DEFERRED = 1,   // no reply is expected
     REQUEST_PER_THREAD = 2, // the program called the _ptsz or _ptds variant
     REQUEST_ANY_THREAD = 4, // the driver keeps nothing for the caller in the channel's thread
+    REQUEST_CAPTURED = 8,   // it is deferred into a capture, whose stream is the last word
 };
 
 // The arguments follow, and then `follow_count` sequences.

@@ -1,6 +1,8 @@
 // What passes between client and worker outside the channels, once the client is admitted.
 #pragma once
+#include "protocol/cuda_api.h"
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 // Each of these crosses the socket with a file descriptor attached.
@@ -51,3 +53,9 @@ struct callback_request {
 // Has the kernel mark the page when this process ends. Call it once, on the main thread: it
 // replaces libc's robust list there, so that thread must take no robust mutex.
 void heartbeat_start(struct status *status);
+
+static inline bool error_is_about_capture(int result)
+{
+    return result >= CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED &&
+           result <= CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
+}

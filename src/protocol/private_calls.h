@@ -168,5 +168,11 @@ CUresult cvSetAttribute(CUfunction function, CUdevice device, int attribute, int
 // Makes several events alike in one round trip.
 CUresult cvCreateEvents(CUevent *events, unsigned count, unsigned flags);
 
+// Makes several streams alike in one round trip.
+CUresult cvCreateStreams(CUstream *streams, unsigned count, unsigned flags, int priority);
+
+// As cuStreamEndCapture, with the number of nodes, which programs ask for next; or SIZE_MAX.
+CUresult cvEndCapture(CUstream stream, CUgraph *graph, size_t *node_count);
+
 // Several queries in one round trip; see protocol/batch.h.
 CUresult cvBatch(void);

@@ -126,6 +126,18 @@ static CUresult impersonate(const struct request_header *header)
     return context_enter((CUcontext)header->context);
 }
 
+// A call that fails in a capture costs the program only that capture, as it does natively. Asking
+// whether a capturing stream has finished is forbidden, and so spoils it.
+static bool spoil_capture(const struct request_header *header)
+{
+    CUstream stream;
+    memcpy(&stream, (const char *)header + header->size - sizeof stream, sizeof stream);
+    driver_is_quiet = true;
+    CUresult result = driver->cuStreamQuery(stream);
+    driver_is_quiet = false;
+    return error_is_about_capture(result);
+}
+
 static CUresult run(const struct request_header *header, struct request *request)
 {
     if (header->call >= CALL_LIMIT || !handlers[header->call])
@@ -142,7 +154,8 @@ static CUresult run(const struct request_header *header, struct request *request
     result = handlers[header->call](request);
     if (mirrors && !(header->flags & REQUEST_DEFERRED))
         variables_pull();
-    return result;
+    return result && header->flags & REQUEST_CAPTURED && spoil_capture(header) ? CUDA_SUCCESS
+                                                                               : result;
 }
 
 static void answer(struct channel *channel, CUresult result)
@@ -175,9 +188,11 @@ static void serve_next(struct channel *channel)
     channel->any_thread = header->flags & REQUEST_ANY_THREAD;
     request->is_copy = header->call == CALL_cvCopy || header->call == CALL_cvCopyBox;
     request->in = reader_of(&channel->message, sizeof *header);
-    if (header->follow_count > (header->size - sizeof *header) / sizeof(uint64_t))
+    bool is_captured = header->flags & REQUEST_CAPTURED;
+    uint64_t words = (header->size - sizeof *header) / sizeof(uint64_t);
+    if (header->follow_count > words || words - header->follow_count < is_captured)
         abandon_client("a message is too short for its contents");
-    request->in.end -= header->follow_count * sizeof(uint64_t);
+    request->in.end -= (header->follow_count + is_captured) * sizeof(uint64_t);
     follow((const uint64_t *)request->in.end, header->follow_count);
 
     message_extend(&request->reply, sizeof(struct reply_header));

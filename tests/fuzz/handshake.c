@@ -5,6 +5,7 @@
 
 #include "fuzz.h"
 #include "net/gateway/server_side/handshake.h"
+#include "server/accept/admission.h"
 #include "server/accept/handshakes.h"
 #include "server/state/loop.h"
 #include "worker/core/environment.h"

@@ -287,3 +287,159 @@ ACTOR(let_graphs_come_and_go)
         OK(cudaStreamSynchronize(nullptr));
     }
 }
+
+// Two folds around a fill, with a third on a stream that forks off and joins again.
+static cudaGraph_t capture_folds(uint32_t *words, uint32_t value, int extra_folds = 0)
+{
+    static cudaStream_t origin = new_stream(), side = new_stream();
+    static cudaEvent_t forked = new_event(), joined = new_event();
+    cudaStreamCaptureStatus status;
+    unsigned long long id, sides_id;
+    cudaGraph_t growing, graph;
+    size_t count;
+    OK(cudaStreamBeginCapture(origin, cudaStreamCaptureModeGlobal));
+    fold_word<<<1, 1, 0, origin>>>(words, value);
+    OK(cudaStreamIsCapturing(side, &status));
+    EXPECT_EQ(status, cudaStreamCaptureStatusNone);
+    OK(cudaEventRecord(forked, origin));
+    OK(cudaStreamWaitEvent(side, forked));
+    OK(cudaStreamGetCaptureInfo(origin, &status, &id, &growing));
+    OK(cudaStreamGetCaptureInfo(side, &status, &sides_id));
+    EXPECT(status == cudaStreamCaptureStatusActive && id == sides_id);
+    fold_word<<<1, 1, 0, side>>>(words + 1, value);
+    OK(cudaMemsetAsync(words + 2, 1, sizeof *words, origin));
+    OK(cudaEventRecord(joined, side));
+    OK(cudaStreamWaitEvent(origin, joined));
+    for (int i = 0; i <= extra_folds; i++)
+        fold_word<<<1, 1, 0, origin>>>(words, value + 1);
+    OK(cudaStreamEndCapture(origin, &graph));
+    OK(cudaStreamIsCapturing(side, &status));
+    OK(cudaGraphGetNodes(graph, nullptr, &count));
+    EXPECT(status == cudaStreamCaptureStatusNone && graph == growing);
+    EXPECT_EQ(count, 4 + extra_folds);
+    return graph;
+}
+
+CASE(a_graph_is_captured_and_updated_again_and_again)
+{
+    uint32_t *words = device_words(3), first = 0, second = 0;
+    cudaStream_t stream = new_stream();
+    cudaGraphExec_t executable;
+    cudaGraphExecUpdateResultInfo verdict;
+    OK(cudaGraphInstantiate(&executable, capture_folds(words, 0)));
+    for (uint32_t value = 1; value <= 5; value++) {
+        cudaGraph_t graph = capture_folds(words, value);
+        verdict.result = cudaGraphExecUpdateError;
+        OK(cudaGraphExecUpdate(executable, graph, &verdict));
+        EXPECT_EQ(verdict.result, cudaGraphExecUpdateSuccess);
+        OK(cudaGraphDestroy(graph));
+        OK(cudaGraphLaunch(executable, stream));
+        OK(cudaStreamSynchronize(stream));
+        first = folded(folded(first, value), value + 1);
+        second = folded(second, value);
+    }
+    EXPECT(read_word(words) == first && read_word(words + 1) == second);
+    EXPECT_EQ(read_word(words + 2), 0x01010101);
+    OK(cudaGraphExecDestroy(executable));
+}
+
+CASE(an_update_that_does_not_fit_fails_at_once_after_many_that_did)
+{
+    uint32_t *words = device_words(3);
+    cudaGraphExec_t executable;
+    cudaGraphExecUpdateResultInfo verdict;
+    cudaGraphNode_t node;
+    OK(cudaGraphInstantiate(&executable, capture_folds(words, 0)));
+    for (uint32_t value = 1; value <= 3; value++)
+        OK(cudaGraphExecUpdate(executable, capture_folds(words, value), &verdict));
+    cudaGraph_t edited = capture_folds(words, 4);
+    OK(cudaGraphAddEmptyNode(&node, edited, nullptr, 0));
+    EXPECT_EQ(cudaGraphExecUpdate(executable, edited, &verdict), cudaErrorGraphExecUpdateFailure);
+    EXPECT_EQ(cudaGraphExecUpdate(executable, capture_folds(words, 5, 1), &verdict),
+              cudaErrorGraphExecUpdateFailure);
+    EXPECT_EQ(verdict.result, cudaGraphExecUpdateErrorTopologyChanged);
+}
+
+CASE(a_kernel_node_is_updated_again_and_again)
+{
+    uint32_t *word = device_words(1), value = 0, expected = 0;
+    void *arguments[] = {&word, &value};
+    cudaKernelNodeParams kernel = {(void *)fold_word, 1, 1, 0, arguments, nullptr};
+    cudaStream_t stream = new_stream();
+    cudaGraph_t graph;
+    cudaGraphNode_t node;
+    cudaGraphExec_t executable;
+    OK(cudaGraphCreate(&graph, 0));
+    OK(cudaGraphAddKernelNode(&node, graph, nullptr, 0, &kernel));
+    OK(cudaGraphInstantiate(&executable, graph));
+    for (value = 1; value <= 5; value++) {
+        OK(cudaGraphExecKernelNodeSetParams(executable, node, &kernel));
+        OK(cudaGraphLaunch(executable, stream));
+        expected = folded(expected, value);
+    }
+    kernel.blockDim = 2048;
+    EXPECT(cudaGraphExecKernelNodeSetParams(executable, node, &kernel) != cudaSuccess);
+    OK(cudaStreamSynchronize(stream));
+    EXPECT_EQ(read_word(word), expected);
+}
+
+static void expect_spoilt_by(const std::function<void(cudaStream_t)> &forbidden)
+{
+    uint32_t *word = device_words(1);
+    cudaStream_t stream = new_stream();
+    cudaStreamCaptureStatus status;
+    cudaGraph_t graph;
+    fold_word<<<1, 1, 0, stream>>>(word, 1);
+    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    forbidden(stream);
+    cudaGetLastError();
+    fold_word<<<1, 1, 0, stream>>>(word, 2);
+    EXPECT_EQ(cudaGetLastError(), cudaErrorStreamCaptureInvalidated);
+    OK(cudaStreamIsCapturing(stream, &status));
+    EXPECT_EQ(status, cudaStreamCaptureStatusInvalidated);
+    EXPECT_EQ(cudaStreamEndCapture(stream, &graph), cudaErrorStreamCaptureInvalidated);
+    fold_word<<<1, 1, 0, stream>>>(word, 3);
+    OK(cudaStreamSynchronize(stream));
+    EXPECT_EQ(read_word(word), folded(1, 3));
+}
+
+CASE(a_forbidden_call_spoils_the_capture_for_the_very_next_launch)
+{
+    auto allocate = [] {
+        void *memory;
+        EXPECT_EQ(cudaMalloc(&memory, 4), cudaErrorStreamCaptureUnsupported);
+    };
+    expect_spoilt_by([](cudaStream_t stream) { EXPECT(cudaStreamQuery(stream) != cudaSuccess); });
+    expect_spoilt_by([&](cudaStream_t) { allocate(); });
+    expect_spoilt_by([&](cudaStream_t) { in_another_thread(allocate); });
+}
+
+// The simulator is told to refuse the second launch.
+ACTOR(lose_a_launch_in_a_capture)
+{
+    uint32_t *word = device_words(1);
+    cudaStream_t stream = new_stream();
+    cudaGraph_t graph;
+    fold_word<<<1, 1, 0, stream>>>(word, 1);
+    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    fold_word<<<1, 1, 0, stream>>>(word, 2);
+    EXPECT_EQ(cudaStreamEndCapture(stream, &graph), cudaErrorStreamCaptureInvalidated);
+    fold_word<<<1, 1, 0, stream>>>(word, 3);
+    OK(cudaStreamSynchronize(stream));
+    EXPECT_EQ(read_word(word), folded(1, 3));
+}
+
+ACTOR(make_many_streams)
+{
+    std::vector<cudaStream_t> streams(128);
+    for (size_t i = 0; i < streams.size(); i++)
+        OK(cudaStreamCreateWithPriority(&streams[i], i % 2, -(int)(i / 2 % 2)));
+    for (size_t i = 0; i < streams.size(); i++) {
+        unsigned flags;
+        int priority;
+        OK(cudaStreamGetFlags(streams[i], &flags));
+        OK(cudaStreamGetPriority(streams[i], &priority));
+        EXPECT(flags == i % 2 && priority == -(int)(i / 2 % 2));
+        OK(cudaStreamDestroy(streams[i]));
+    }
+}

@@ -52,6 +52,8 @@ class Moves : public Player
                                    MOVE(launch_graph, false),
                                    MOVE(launch_graph, false),
                                    MOVE(renew_graph, true),
+                                   MOVE(recapture, true),
+                                   MOVE(recapture, true),
                                    MOVE(work_beside_a_capture, true),
                                    MOVE(fill_behind_a_gate, true)};
         for (const Move &move : all)
@@ -293,6 +295,53 @@ class Moves : public Player
             CALL(cuGraphLaunch(executable, stream));
         }
         CALL(cuGraphExecDestroy(executable));
+    }
+
+    // As an engine does for each step. Some captures differ in form, and some are spoilt.
+    void recapture()
+    {
+        Buffer &buffer = any_for_the_device();
+        CUstream recorder, side;
+        CUevent event;
+        CUgraphExec executable = nullptr;
+        CALL(cuStreamCreate(&recorder, CU_STREAM_NON_BLOCKING));
+        CALL(cuStreamCreate(&side, CU_STREAM_NON_BLOCKING));
+        CALL(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+        for (uint64_t rounds = 2 + below(5); rounds; rounds--) {
+            uint64_t oddity = below(12);
+            CUstreamCaptureStatus status;
+            CUgraph graph = nullptr;
+            CUgraphExecUpdateResultInfo verdict = {};
+            size_t count = 0;
+            CALL(cuStreamBeginCapture(recorder, CU_STREAM_CAPTURE_MODE_RELAXED));
+            CALL(fold_burst(buffer.address, oddity == 0 ? 3 : 2, recorder));
+            CALL(cuEventRecord(event, recorder));
+            CALL(cuStreamWaitEvent(side, event, 0));
+            if (oddity == 1)
+                CALL(cuStreamQuery(side));
+            CALL(fold_burst(buffer.address, 1, side));
+            CALL(cuStreamIsCapturing(side, &status));
+            note("status", status);
+            CALL(cuEventRecord(event, side));
+            if (oddity != 2)
+                CALL(cuStreamWaitEvent(recorder, event, 0));
+            CALL(cuStreamEndCapture(recorder, &graph));
+            if (!graph)
+                continue;
+            CALL(cuGraphGetNodes(graph, nullptr, &count));
+            CALL(executable ? cuGraphExecUpdate(executable, graph, &verdict)
+                            : cuGraphInstantiate(&executable, graph, 0));
+            note("nodes", count);
+            note("verdict", verdict.result);
+            CALL(cuGraphDestroy(graph));
+            CUstream stream = use(buffer);
+            CALL(cuGraphLaunch(executable, stream));
+        }
+        if (executable)
+            CALL(cuGraphExecDestroy(executable));
+        CALL(cuEventDestroy(event));
+        CALL(cuStreamDestroy(side));
+        CALL(cuStreamDestroy(recorder));
     }
 
     // The host reads the buffer once it has seen a flag, with no call in between.

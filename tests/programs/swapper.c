@@ -226,7 +226,7 @@ static void expect_zeros(size_t parts)
     OK(cuMemAlloc(&start, parts * MIB));
     for (size_t part = 0; part < parts; part++) {
         OK(cuMemcpyDtoH(words, start + part * MIB, MIB));
-        OK(words[0] || memcmp(words, words + 1, MIB - sizeof *words));
+        OK(words[0] || memcmp(words, words + 1, MIB - sizeof *words) != 0);
     }
     OK(cuMemFree(start));
 }

@@ -5,15 +5,32 @@
 #include <sys/sendfile.h>
 #include <unistd.h>
 
+#include "base/handle_map.h"
 #include "client/api/box_copies.h"
+#include "client/api/captures.h"
+#include "client/api/codecs.h"
 #include "client/rpc/reply_cache.h"
 #include "client/state/allocations.h"
 #include "protocol/shapes.h"
 
 #define USUAL_DRAWING_BYTES (64 * KIB)
 
+// Each holds the contexts' clock at its making, plus one, since it may end with any context.
+static struct handle_map executables;
+
+static void *now_alive(void)
+{
+    return (void *)(clocks.scopes[SCOPE_CONTEXT] + 1);
+}
+
 static CUresult settle_new(struct loan *loans, CUresult result, const CUgraphExec *executable)
 {
+    state_lock();
+    if (!result && executable && *executable) {
+        handle_map_take(&executables, (uintptr_t)*executable);
+        handle_map_put(&executables, (uintptr_t)*executable, now_alive());
+    }
+    state_unlock();
     return loans_settle(loans, result, result ? NULL : *executable, NULL);
 }
 
@@ -67,14 +84,86 @@ CUresult client_cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraph
     return loans_settle(loans, result, executable, NULL);
 }
 
+// Sends the call, which is deferred if the driver has accepted one with the same key before.
+static CUresult send_by_precedent(struct call *call, const struct cache_key *key)
+{
+    state_lock();
+    call->may_defer = key && cache_has(key);
+    state_unlock();
+    CUresult result = call_send(call);
+    if (!result && key && !call->may_defer)
+        cache_store(key, NULL, 0);
+    return result;
+}
+
+// An update never changes what decides whether another fits. A graph with an outline copies no
+// pageable memory, and so ends the loans.
+static CUresult update_by_outline(CUgraphExec executable, CUgraph graph, uint64_t outline,
+                                  CUgraphExecUpdateResultInfo *verdict)
+{
+    struct call call;
+    call_begin(&call, CALL_cuGraphExecUpdate_v2);
+    put_word(&call.message, (uintptr_t)executable);
+    put_word(&call.message, (uintptr_t)graph);
+    put_blob(&call.message, verdict, sizeof *verdict);
+    state_lock();
+    struct cache_key key = cache_key_make(CALL_cuGraphExecUpdate_v2, SCOPE_GRAPH,
+                                          (uintptr_t)executable, &outline, sizeof outline);
+    state_unlock();
+    CUresult result = send_by_precedent(&call, &key);
+    if (call.deferred)
+        *verdict = (CUgraphExecUpdateResultInfo){.result = CU_GRAPH_EXEC_UPDATE_SUCCESS};
+    else
+        take_output(&call.reply, verdict, sizeof *verdict);
+    return call_end(&call, result);
+}
+
 CUresult client_cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph graph,
                                      CUgraphExecUpdateResultInfo *verdict)
 {
     struct loan *loans = NULL;
-    CUresult result = loans_add_graph(&loans, graph);
-    if (!result)
+    struct captured_graph facts;
+    CUresult result;
+    if (verdict && captured_graph_find(graph, &facts) && facts.outline)
+        result = update_by_outline(executable, graph, facts.outline, verdict);
+    else if (!(result = loans_add_graph(&loans, graph)))
         result = rpc_cuGraphExecUpdate_v2(executable, graph, verdict);
     return loans_settle(loans, result, executable, NULL);
+}
+
+CUresult client_cuGraphExecKernelNodeSetParams_v2(CUgraphExec executable, CUgraphNode node,
+                                                  const CUDA_KERNEL_NODE_PARAMS *kernel)
+{
+    if (!kernel || !connection_started())
+        return rpc_cuGraphExecKernelNodeSetParams_v2(executable, node, kernel);
+    struct call call;
+    call_begin(&call, CALL_cuGraphExecKernelNodeSetParams_v2);
+    put_word(&call.message, (uintptr_t)executable);
+    put_word(&call.message, (uintptr_t)node);
+    put_kernel_node(&call, kernel);
+    state_lock();
+    const struct function *function =
+        function_find(kernel->func ? kernel->func : (CUfunction)kernel->kern);
+    bool is_settled = function && function_is_settled(function);
+    const uint64_t all_but_arguments[] = {(uintptr_t)executable,
+                                          (uintptr_t)node,
+                                          is_settled ? function_settings(function) : 0,
+                                          (uintptr_t)kernel->ctx,
+                                          kernel->gridDimX,
+                                          kernel->gridDimY,
+                                          kernel->gridDimZ,
+                                          kernel->blockDimX,
+                                          kernel->blockDimY,
+                                          kernel->blockDimZ,
+                                          kernel->sharedMemBytes,
+                                          !kernel->kernelParams,
+                                          !kernel->extra,
+                                          call.message.size,
+                                          clocks.scopes[SCOPE_NODES]};
+    struct cache_key key = cache_key_make(call.number, SCOPE_GRAPH, clocks.scopes[SCOPE_FUNCTION],
+                                          all_but_arguments, sizeof all_but_arguments);
+    state_unlock();
+    return call_end(&call, send_by_precedent(&call, is_settled ? &key : NULL));
 }
 
 CUresult client_cuGraphExecChildGraphNodeSetParams(CUgraphExec executable, CUgraphNode node,
@@ -121,9 +210,17 @@ CUresult client_cuGraphExecNodeSetParams(CUgraphExec executable, CUgraphNode nod
 // Its loans end first, since the driver may give its handle to another at once.
 CUresult client_cuGraphExecDestroy(CUgraphExec executable)
 {
+    struct call call;
+    call_begin(&call, CALL_cuGraphExecDestroy);
+    put_word(&call.message, (uintptr_t)executable);
     if (connection_started() && !this_thread.in_callback)
         loans_settle(NULL, CUDA_SUCCESS, executable, NULL);
-    return rpc_cuGraphExecDestroy(executable);
+    state_lock();
+    call.may_defer = executable &&
+                     handle_map_take(&executables, (uintptr_t)executable) == now_alive() &&
+                     !this_thread.in_callback;
+    state_unlock();
+    return call_end(&call, call_send(&call));
 }
 
 // One that the device can launch is refused while it is running.

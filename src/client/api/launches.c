@@ -3,6 +3,7 @@
 #include "client/api/functions.h"
 #include "client/rpc/prefetch.h"
 #include "client/rpc/reply_cache.h"
+#include "client/state/captures.h"
 
 #define DEFERRED_ATTRIBUTE_LIMIT 8
 #define GRID_X_LIMIT 0x7fffffffU // the same on every device that CUDA 13 supports
@@ -72,12 +73,24 @@ static CUevent event_of(const CUlaunchConfig *config)
     return NULL;
 }
 
+// A captured launch does not run, so its success proves only that another will be captured.
 static struct cache_key key_of(const struct shape *shape, enum call_number number,
-                               const struct function *function)
+                               const struct function *function, bool is_captured)
 {
-    return cache_key_make(number, SCOPE_FUNCTION, function_settings(function), shape,
+    return cache_key_make(number, SCOPE_FUNCTION, function_settings(function) + is_captured, shape,
                           offsetof(struct shape, attributes) +
                               shape->attribute_count * sizeof *shape->attributes);
+}
+
+// Leaves the shape with its grid, unless it is known to be good with any.
+static bool was_accepted(struct shape *shape, const struct cache_key *key, const uint32_t grid[3],
+                         bool grid_matters)
+{
+    memset(shape->grid, 0, sizeof shape->grid);
+    if (!grid_matters && cache_has(key))
+        return true;
+    memcpy(shape->grid, grid, sizeof shape->grid);
+    return cache_has(key);
 }
 
 static CUresult launch(enum call_number number, CUfunction handle, const CUlaunchConfig *config,
@@ -98,30 +111,37 @@ static CUresult launch(enum call_number number, CUfunction handle, const CUlaunc
     const uint32_t grid[] = {config->gridDimX, config->gridDimY, config->gridDimZ};
     shape.function = handle;
     struct cache_key key = {0};
+    struct cache_key captured_key = {0};
     state_lock();
     const struct function *function =
         handle ? function_prepare_launch(handle, &call.refusal) : NULL;
     shape.arguments = put_arguments_of(&call, function, listed, extra);
     plain = plain && function && function_is_settled(function);
     if (plain) {
-        key = key_of(&shape, number, function);
-        call.may_defer = !grid_matters && cache_has(&key);
-        if (!call.may_defer) {
-            memcpy(shape.grid, grid, sizeof grid);
-            call.may_defer = cache_has(&key);
-        }
+        key = key_of(&shape, number, function, false);
+        call.may_defer = was_accepted(&shape, &key, grid, grid_matters);
+    }
+    if (plain && captures_are_open()) {
+        captured_key = key_of(&shape, number, function, true);
+        if (!call.may_defer)
+            call.may_defer = call.only_if_captured =
+                was_accepted(&shape, &captured_key, grid, grid_matters);
+        call.outline = hash_bytes(key.stamp, key.bytes, key.size);
     }
     state_unlock();
 
     CUresult result = call_send(&call);
     if (!result && !call.deferred)
         return_device_nodes(&call, config);
-    // A captured launch does not run, so its success proves less.
-    if (!result && !call.may_defer && !call.may_be_captured) {
-        if (plain && connection.shortcuts && !grid_matters && !needs_clusters(handle))
+    bool is_news = !result && (call.is_captured ? !call.may_defer && captured_key.bytes
+                                                : !call.may_be_captured &&
+                                                      (!call.may_defer || call.only_if_captured));
+    if (is_news && plain) {
+        if (connection.shortcuts && !grid_matters && !needs_clusters(handle))
             memset(shape.grid, 0, sizeof shape.grid);
-        if (plain)
-            cache_store(&key, NULL, 0);
+        cache_store(call.is_captured ? &captured_key : &key, NULL, 0);
+    }
+    if (is_news && !call.is_captured) {
         state_lock();
         clocks.scopes[SCOPE_LIMITS]++;
         state_unlock();

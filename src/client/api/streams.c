@@ -1,17 +1,74 @@
-// Streams and their captures.
 #include "client/rpc/call.h"
 #include "client/rpc/waits.h"
 #include "client/state/captures.h"
 
+// Null if the context has as many kinds of spare stream as it can.
+static struct stream_pool *pool_for(struct context *context, unsigned flags, int priority)
+{
+    for (struct stream_pool *pool = context->stream_pools;
+         pool < context->stream_pools + STREAM_POOLS; pool++)
+        if (pool->count && pool->flags == flags && pool->priority == priority)
+            return pool;
+    for (struct stream_pool *pool = context->stream_pools;
+         pool < context->stream_pools + STREAM_POOLS; pool++)
+        if (!pool->count)
+            return pool;
+    return NULL;
+}
+
+// Frameworks make their streams by the hundred. A batch is as large as all before it together.
+static CUresult create_from_pool(CUstream *handle, unsigned flags, int priority,
+                                 struct context *context)
+{
+    CUstream batch[STREAM_BATCH_LIMIT];
+    state_lock();
+    struct stream_pool *pool = pool_for(context, flags, priority);
+    bool has_spare = pool && pool->count;
+    unsigned count = pool ? min_u64(max_u64(context->streams_made, 1), STREAM_BATCH_LIMIT) : 1;
+    if (has_spare)
+        *handle = pool->spare[--pool->count];
+    else
+        context->streams_made += count;
+    state_unlock();
+    CUresult result = has_spare ? CUDA_SUCCESS : rpc_cvCreateStreams(batch, count, flags, priority);
+    if (has_spare || result)
+        return result;
+    *handle = batch[0];
+    state_lock();
+    for (pool = pool_for(context, flags, priority);
+         pool && count > 1 && pool->count < STREAM_BATCH_LIMIT;) {
+        pool->flags = flags;
+        pool->priority = priority;
+        pool->spare[pool->count++] = batch[--count];
+    }
+    state_unlock();
+    while (count > 1)
+        rpc_cuStreamDestroy_v2(batch[--count]);
+    return CUDA_SUCCESS;
+}
+
+// The driver deals out its hardware queues as streams are made, so only a network is worth spares.
+static bool takes_from_pool(const CUstream *handle, unsigned flags)
+{
+    const struct context *context = this_thread.context;
+    return handle && flags <= CU_STREAM_NON_BLOCKING && may_shortcut() && connection.remote &&
+           context && context->usable && !context->green;
+}
+
 CUresult client_cuStreamCreate(CUstream *handle, unsigned flags)
 {
-    return stream_track(rpc_cuStreamCreate(handle, flags), handle, flags, this_thread.context);
+    CUresult result = takes_from_pool(handle, flags)
+                          ? create_from_pool(handle, flags, 0, this_thread.context)
+                          : rpc_cuStreamCreate(handle, flags);
+    return stream_track(result, handle, flags, this_thread.context);
 }
 
 CUresult client_cuStreamCreateWithPriority(CUstream *handle, unsigned flags, int priority)
 {
-    return stream_track(rpc_cuStreamCreateWithPriority(handle, flags, priority), handle, flags,
-                        this_thread.context);
+    CUresult result = takes_from_pool(handle, flags)
+                          ? create_from_pool(handle, flags, priority, this_thread.context)
+                          : rpc_cuStreamCreateWithPriority(handle, flags, priority);
+    return stream_track(result, handle, flags, this_thread.context);
 }
 
 CUresult client_cuStreamDestroy_v2(CUstream handle)
@@ -21,6 +78,8 @@ CUresult client_cuStreamDestroy_v2(CUstream handle)
     if ((uintptr_t)handle <= (uintptr_t)CU_STREAM_PER_THREAD)
         return rpc_cuStreamDestroy_v2(handle);
     state_lock();
+    if (capture_of(stream_find(handle)))
+        captures_doubt();
     stream_drop(handle);
     state_unlock();
     CUresult result = rpc_cuStreamDestroy_v2(handle);
@@ -37,102 +96,4 @@ CUresult client_cuStreamSynchronize(CUstream handle)
 CUresult client_cuStreamQuery(CUstream handle)
 {
     return connection_started() ? stream_await(handle, NEWS_OF_QUERY) : CUDA_ERROR_NOT_INITIALIZED;
-}
-
-CUresult client_cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
-{
-    if (!connection_started())
-        return CUDA_ERROR_NOT_INITIALIZED;
-    if (!mode || (unsigned)*mode > CU_STREAM_CAPTURE_MODE_RELAXED)
-        return CUDA_ERROR_INVALID_VALUE;
-    CUstreamCaptureMode before = this_thread.capture_mode;
-    this_thread.capture_mode = (uint8_t)*mode;
-    *mode = before;
-    return CUDA_SUCCESS;
-}
-
-// The capture is open before the call is sent, so no call is deferred into it.
-CUresult client_cuStreamBeginCapture(CUstream handle)
-{
-    struct capture *capture = capture_open(handle, CU_STREAM_CAPTURE_MODE_GLOBAL);
-    return capture ? capture_settle(capture, handle, rpc_cuStreamBeginCapture(handle))
-                   : CUDA_ERROR_OUT_OF_MEMORY;
-}
-
-CUresult client_cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode)
-{
-    struct capture *capture = capture_open(handle, mode);
-    return capture ? capture_settle(capture, handle, rpc_cuStreamBeginCapture_v2(handle, mode))
-                   : CUDA_ERROR_OUT_OF_MEMORY;
-}
-
-CUresult client_cuStreamBeginCaptureToGraph(CUstream handle, CUgraph graph,
-                                            const CUgraphNode *dependencies,
-                                            const CUgraphEdgeData *edges, size_t count,
-                                            CUstreamCaptureMode mode)
-{
-    struct capture *capture = capture_open(handle, mode);
-    return capture ? capture_settle(capture, handle,
-                                    rpc_cuStreamBeginCaptureToGraph(handle, graph, dependencies,
-                                                                    edges, count, mode))
-                   : CUDA_ERROR_OUT_OF_MEMORY;
-}
-
-// Some failures end the capture and some do not, so the driver is asked.
-CUresult client_cuStreamEndCapture(CUstream handle, CUgraph *graph)
-{
-    CUresult result = rpc_cuStreamEndCapture(handle, graph);
-    if (!result || !stream_is_capturing(handle))
-        capture_close(handle);
-    return result;
-}
-
-static bool surely_not_capturing(CUstream handle, CUstreamCaptureStatus *status)
-{
-    if (!status || !may_shortcut())
-        return false;
-    state_lock();
-    const struct stream *stream = stream_find(handle);
-    bool known = stream && !capture_of(stream);
-    state_unlock();
-    if (known)
-        *status = CU_STREAM_CAPTURE_STATUS_NONE;
-    return known;
-}
-
-CUresult client_cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status)
-{
-    return surely_not_capturing(handle, status) ? CUDA_SUCCESS
-                                                : rpc_cuStreamIsCapturing(handle, status);
-}
-
-CUresult client_cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus *status,
-                                       cuuint64_t *id)
-{
-    return surely_not_capturing(handle, status) ? CUDA_SUCCESS
-                                                : rpc_cuStreamGetCaptureInfo(handle, status, id);
-}
-
-// The worker needs the count to send the arrays, whether or not the caller wants it.
-CUresult client_cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus *status,
-                                          cuuint64_t *id, CUgraph *graph,
-                                          const CUgraphNode **dependencies, size_t *count)
-{
-    size_t unwanted = 0;
-    return surely_not_capturing(handle, status)
-               ? CUDA_SUCCESS
-               : rpc_cuStreamGetCaptureInfo_v2(handle, status, id, graph, dependencies,
-                                               count ? count : &unwanted);
-}
-
-CUresult client_cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus *status,
-                                          cuuint64_t *id, CUgraph *graph,
-                                          const CUgraphNode **dependencies,
-                                          const CUgraphEdgeData **edges, size_t *count)
-{
-    size_t unwanted = 0;
-    return surely_not_capturing(handle, status)
-               ? CUDA_SUCCESS
-               : rpc_cuStreamGetCaptureInfo_v3(handle, status, id, graph, dependencies, edges,
-                                               count ? count : &unwanted);
 }

@@ -98,6 +98,10 @@ static CUresult transmit(struct call *call, const struct call_traits *traits)
     struct thread *thread = call->thread;
     size_t arguments_end = call->message.size;
     order_call(call);
+    size_t follow_count = (call->message.size - arguments_end) / sizeof(uint64_t);
+    bool joins_capture = call->deferred && call->is_captured;
+    if (joins_capture)
+        put_word(&call->message, (uintptr_t)call->stream);
     if (call->message.failed)
         return CUDA_ERROR_OUT_OF_MEMORY;
     // The worker's thread cannot enter a destroyed context, so the call runs without one.
@@ -106,12 +110,12 @@ static CUresult transmit(struct call *call, const struct call_traits *traits)
         thread->has_own_stream = true;
     *(struct request_header *)call->message.bytes = (struct request_header){
         .call = call->number,
-        .flags = (call->deferred ? REQUEST_DEFERRED : 0) |
+        .flags = (call->deferred ? REQUEST_DEFERRED : 0) | (joins_capture ? REQUEST_CAPTURED : 0) |
                  (thread->per_thread_stream ? REQUEST_PER_THREAD : 0) |
                  (thread->has_own_stream || captures_are_open() ? 0 : REQUEST_ANY_THREAD),
         .capture_mode = thread->capture_mode,
         .context = thread->context && !context_is_gone ? (uintptr_t)thread->context->handle : 0,
-        .follow_count = (call->message.size - arguments_end) / sizeof(uint64_t),
+        .follow_count = follow_count,
     };
     bool sent = channel_send(&thread->channel->end, &call->message);
     call->message.size = arguments_end;
@@ -126,6 +130,8 @@ static CUresult transmit(struct call *call, const struct call_traits *traits)
 #endif
     if (traits->effect == EFFECT_WORK || traits->forget)
         order_call_returned(call);
+    if (result && result != CUDA_ERROR_NOT_READY && captures_are_open())
+        order_call_failed(call, result);
     return context_is_gone && result == CUDA_ERROR_INVALID_CONTEXT ? CUDA_ERROR_CONTEXT_IS_DESTROYED
                                                                    : result;
 }

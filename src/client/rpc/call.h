@@ -13,10 +13,13 @@ struct call {
     CUstream stream;
     CUevent event;
     CUfunction function;
-    bool may_defer; // its own arguments are good; the stream and event are checked later
+    bool may_defer;        // its own arguments are good; the stream and event are checked later
+    bool only_if_captured; // so far the driver has accepted such a call only in a capture
+    uint64_t outline; // of a launch: all that a graph keeps of it but the arguments and the grid
     bool starts_connection;
-    bool deferred; // these two say what became of it
+    bool deferred; // these say what became of it
     bool may_be_captured;
+    bool is_captured; // surely, in a sound capture
     struct reader reply;
     struct message message;
     struct message answer;

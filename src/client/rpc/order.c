@@ -9,6 +9,9 @@
 // may use any event. Every call that follows anything follows this.
 static uint64_t barrier;
 
+// The latest deferred call that began a capture. It decides what the driver allows any other call.
+static uint64_t capture_barrier;
+
 static void follow_number(struct call *call, struct channel *own, unsigned channel, uint64_t number)
 {
     if (channel != own->number && number > own->followed[channel]) {
@@ -62,12 +65,28 @@ static bool wait_may_be_deferred(const struct stream *stream)
             (page && !work_may_await_host_function() && !remote_may_have_coherent_memory(page)));
 }
 
+// A stream joins a capture by waiting for one of its events.
+static uint64_t capture_entered(const struct call *call, const struct stream *stream,
+                                const struct event *event)
+{
+    uint64_t own = capture_of(stream);
+    if (call->number != CALL_cuStreamWaitEvent)
+        return own;
+    return event && event->context == call->thread->context && (!own || own == event->capture)
+               ? event->capture
+               : 0;
+}
+
 static bool driver_would_accept(const struct call *call, const struct stream *stream,
                                 const struct event *event)
 {
     const struct context *context = call->thread->context;
-    if (!call->may_defer || call->may_be_captured || !may_shortcut() || !context ||
-        !context->usable || context->synchronous || (stream && stream->context != context))
+    bool suits_capture = call->is_captured ? call_traits[call->number].is_capturable
+                                           : !call->only_if_captured &&
+                                                 (!call->may_be_captured ||
+                                                  call->number == CALL_cuStreamBeginCapture_v2);
+    if (!call->may_defer || !suits_capture || !may_shortcut() || !context || !context->usable ||
+        context->synchronous || (stream && stream->context != context))
         return false;
     if (call->number == CALL_cuStreamSynchronize)
         return wait_may_be_deferred(stream) && !captures_restrict_thread();
@@ -75,7 +94,7 @@ static bool driver_would_accept(const struct call *call, const struct stream *st
         return !captures_restrict_thread();
     if (!event)
         return true;
-    return records_event(call) ? event->context == context : !event->capture;
+    return records_event(call) ? event->context == context : !event->capture || call->is_captured;
 }
 
 static uint64_t defer(struct call *call, struct channel *own, struct stream *stream,
@@ -137,6 +156,8 @@ static void order_after_all(struct call *call, struct channel *own, struct subje
     if (!call->message.failed && (named.stream || !named.has_stream) &&
         driver_would_accept(call, named.stream, NULL))
         barrier = defer(call, own, named.stream, NULL);
+    if (call->deferred && call->number == CALL_cuStreamBeginCapture_v2)
+        capture_barrier = barrier;
 }
 
 // A call that waits may fail, so only a deferred one says what an event now stands for.
@@ -144,20 +165,23 @@ static void note_use_of_event(const struct call *call, struct subjects named, st
 {
     struct event *event = named.event;
     uint64_t capture = call->may_be_captured ? capture_of(named.stream) : 0;
+    if (!call->deferred && (capture || (event && event->capture)))
+        captures_doubt();
     if (call->number == CALL_cuStreamWaitEvent) {
-        if (call->deferred)
-            progress_add_wait(named.stream, event_position(event));
-        else if (!event || event->capture)
+        if (!event || event->capture)
             capture_join(named.stream, event ? event->capture : ANY_CAPTURE);
+        else if (call->deferred)
+            progress_add_wait(named.stream, event_position(event));
     } else if (!records_event(call)) { // a launch, which may name more, or a whole context
         events_note_unknown_records();
         if (call->may_be_captured)
             captures_lose_track();
-    } else if (event && call->deferred) {
+    } else if (event && call->deferred && !capture) {
         event_note_record(event, here, 0, call->thread->record_fence);
     } else if (event) {
         // If the call fails, the event stays in the capture that it was in.
-        if (event->capture && event->capture != capture && capture_is_open(event->capture))
+        if (!call->deferred && event->capture && event->capture != capture &&
+            capture_is_open(event->capture))
             capture = ANY_CAPTURE;
         event_note_record(event, (struct position){.at = here.at}, capture, (struct fence){0});
     }
@@ -178,6 +202,15 @@ static void note_effects(const struct call *call, struct subjects named)
         scope_change(traits->forget);
 }
 
+static void outline_call(struct capture *capture, const struct call *call, size_t arguments_end)
+{
+    const size_t start = sizeof(struct request_header);
+    uint64_t hash = hash_word(hash_word(capture->outline, call->number), (uintptr_t)call->stream);
+    hash = call->outline ? hash_word(hash, call->outline)
+                         : hash_bytes(hash, call->message.bytes + start, arguments_end - start);
+    capture->outline = capture->outline && call->deferred ? hash | 1 : 0;
+}
+
 void order_call(struct call *call)
 {
     struct channel *own = call->thread->channel;
@@ -188,10 +221,21 @@ void order_call(struct call *call)
     state_lock();
     struct subjects named = subjects_of(call, order);
     call->may_be_captured = named.has_stream && capture_of(named.stream);
+    struct capture *capture =
+        named.has_stream && captures_are_open()
+            ? capture_if_sound(capture_entered(call, named.stream, named.event))
+            : NULL;
+    size_t arguments_end = call->message.size;
+    call->is_captured = capture;
+    if (captures_are_open() && !call->thread->in_callback)
+        follow_sequence(call, own, capture_barrier);
     if (order == ORDER_STREAM)
         order_in_stream(call, own, named);
     else if (order == ORDER_ALL)
         order_after_all(call, own, named);
+    if (capture && call_traits[call->number].effect == EFFECT_WORK &&
+        call->number != CALL_cvEndCapture)
+        outline_call(capture, call, arguments_end);
     note_effects(call, named);
     if (call->number == CALL_cuEventDestroy_v2)
         event_drop(call->event);
@@ -202,6 +246,14 @@ void order_call_returned(const struct call *call)
 {
     state_lock();
     note_effects(call, subjects_of(call, ORDER_NONE));
+    state_unlock();
+}
+
+void order_call_failed(const struct call *call, CUresult result)
+{
+    state_lock();
+    if (call->may_be_captured || call->event || error_is_about_capture(result))
+        captures_doubt();
     state_unlock();
 }
 

@@ -11,5 +11,8 @@ void order_call(struct call *call);
 // Notes them again, for a thread that read the state while the call was on its way.
 void order_call_returned(const struct call *call);
 
+// It may have spoilt a capture.
+void order_call_failed(const struct call *call, CUresult result);
+
 // Whether the driver has taken the deferred call. The state lock must be held.
 bool sequence_is_taken(uint64_t sequence);

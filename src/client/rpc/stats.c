@@ -17,12 +17,34 @@
 #define TRACE_BUFFER_BYTES (64 * KIB)
 #define TRACE_EVENT_LIMIT 320
 
+enum reason {
+    REASON_ANSWER,
+    REASON_GPU,
+    REASON_FIRST,
+    REASON_COPY,
+    REASON_CAPTURE,
+    REASON_CONTEXT,
+    REASON_OFF,
+    REASONS
+};
+
+static const char *const reasons[REASONS] = {
+    [REASON_ANSWER] = "only the driver has the answer",
+    [REASON_GPU] = "it waits for the GPU, or asks about it",
+    [REASON_FIRST] = "the first of its kind",
+    [REASON_COPY] = "it is synchronous, or its memory is pageable",
+    [REASON_CAPTURE] = "a capture is open that it might spoil",
+    [REASON_CONTEXT] = "its stream or event is not known to suit it",
+    [REASON_OFF] = "shortcuts are off",
+};
+
 struct tally {
     const char *name;
     uint64_t queued;
     uint64_t waits;
     int64_t wait_ns;
     int64_t longest_ns;
+    uint64_t by_reason[REASONS];
 };
 
 bool stats_enabled;
@@ -93,6 +115,33 @@ static void trace(const struct call *call, int64_t began_ns, int64_t took_ns, CU
         flush_trace();
 }
 
+static enum reason reason_for_wait(const struct call *call)
+{
+    const struct call_traits *traits = &call_traits[call->number];
+    if (traits->effect == EFFECT_SYNC)
+        return REASON_GPU;
+    if (!may_shortcut())
+        return REASON_OFF;
+    if (call->may_defer)
+        return call->may_be_captured ? REASON_CAPTURE : REASON_CONTEXT;
+    if (call->number == CALL_cvCopy || call->number == CALL_cvCopyBox)
+        return REASON_COPY;
+    bool goes_by_precedent = call->number == CALL_cvBatch || call->number == CALL_cvSetAttribute ||
+                             call->number == CALL_cuGraphLaunch ||
+                             call->number == CALL_cuGraphExecUpdate_v2 ||
+                             call->number == CALL_cuGraphExecKernelNodeSetParams_v2;
+    return traits->remember || traits->is_capturable || goes_by_precedent ? REASON_FIRST
+                                                                          : REASON_ANSWER;
+}
+
+static const char *usual_reason(const struct tally *tally)
+{
+    enum reason usual = 0;
+    for (enum reason each = 0; each < REASONS; each++)
+        usual = tally->by_reason[each] > tally->by_reason[usual] ? each : usual;
+    return reasons[usual];
+}
+
 void stats_record(const struct call *call, int64_t began_ns, CUresult result)
 {
     int64_t took_ns = clock_ns() - began_ns;
@@ -107,6 +156,7 @@ void stats_record(const struct call *call, int64_t began_ns, CUresult result)
     tally->queued += call->deferred;
     if (!call->deferred) {
         tally->waits++;
+        tally->by_reason[reason_for_wait(call)]++;
         tally->wait_ns += took_ns;
         if (took_ns > tally->longest_ns)
             tally->longest_ns = took_ns;
@@ -151,13 +201,13 @@ static void print_report(void)
     dprintf(STDERR_FILENO,
             "culvert: process %d: %" PRIu64 " calls, %" PRIu64 " queued, %" PRIu64 " round trips\n"
             "culvert: %" PRIu64 " bytes sent, %" PRIu64 " received, %" PRIu64 " staged\n"
-            "culvert: %-32s %12s %12s %12s\n",
+            "culvert: %-32s %12s %12s %12s  %s\n",
             getpid(), calls, queued, waits, bytes_sent, bytes_received, (uint64_t)bytes_staged,
-            "slowest waits", "count", "total ms", "longest ms");
+            "slowest waits", "count", "total ms", "longest ms", "why, mostly");
     for (size_t i = 0; i < ROWS_SHOWN && sorted[i].waits; i++)
-        dprintf(STDERR_FILENO, "culvert: %-32s %12" PRIu64 " %12.3f %12.3f\n", sorted[i].name,
+        dprintf(STDERR_FILENO, "culvert: %-32s %12" PRIu64 " %12.3f %12.3f  %s\n", sorted[i].name,
                 sorted[i].waits, (double)sorted[i].wait_ns / NS_PER_MS,
-                (double)sorted[i].longest_ns / NS_PER_MS);
+                (double)sorted[i].longest_ns / NS_PER_MS, usual_reason(&sorted[i]));
 }
 
 __attribute__((destructor)) static void finish(void)

@@ -30,8 +30,11 @@ bool stream_is_capturing(CUstream handle)
     if (!captures_are_open())
         return false;
     state_lock();
-    bool may_be = capture_of(stream_find(handle));
+    uint64_t may_be = capture_of(stream_find(handle));
+    bool is = capture_if_sound(may_be);
     state_unlock();
+    if (is)
+        return true;
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     return may_be && !rpc_cuStreamIsCapturing(handle, &status) && status;
 }

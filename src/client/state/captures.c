@@ -2,14 +2,6 @@
 
 #include <stdlib.h>
 
-struct capture {
-    struct capture *next;
-    uint64_t id;
-    uintptr_t origin; // zero until it has begun
-    const struct context *context;
-    CUstreamCaptureMode mode;
-};
-
 static struct capture *_Atomic open_captures;
 static bool lost_track; // until none is open
 
@@ -18,15 +10,23 @@ bool captures_are_open(void)
     return open_captures;
 }
 
-struct capture *capture_open(CUstream origin, CUstreamCaptureMode mode)
+struct capture *capture_open(CUstream origin, CUstreamCaptureMode mode, bool *would_begin)
 {
     static uint64_t last_id;
     struct capture *capture = malloc(sizeof *capture);
     state_lock();
     const struct stream *stream = stream_find(origin);
+    *would_begin = stream && (uintptr_t)origin > (uintptr_t)CU_STREAM_PER_THREAD &&
+                   !capture_of(stream) && !stream->context->green &&
+                   (unsigned)mode <= CU_STREAM_CAPTURE_MODE_RELAXED;
     if (capture) {
-        *capture =
-            (struct capture){open_captures, ++last_id, 0, stream ? stream->context : NULL, mode};
+        *capture = (struct capture){.next = open_captures,
+                                    .id = ++last_id,
+                                    .context = stream ? stream->context : NULL,
+                                    .mode = mode,
+                                    .is_doubtful = !*would_begin,
+                                    .outline = 1,
+                                    .nodes_clock = clocks.scopes[SCOPE_NODES]};
         open_captures = capture;
     }
     state_unlock();
@@ -58,15 +58,19 @@ CUresult capture_settle(struct capture *capture, CUstream origin, CUresult resul
     return result;
 }
 
-void capture_close(CUstream origin)
+uint64_t capture_close(CUstream origin)
 {
     state_lock();
     struct capture *oldest = NULL; // another thread may have begun the next one already
     for (struct capture *at = open_captures; at; at = at->next)
         oldest = at->origin && at->origin == stream_identity(origin) ? at : oldest;
+    bool is_known =
+        oldest && capture_if_sound(oldest->id) && oldest->nodes_clock == clocks.scopes[SCOPE_NODES];
+    uint64_t outline = is_known ? oldest->outline : 0;
     if (oldest)
         close_one(oldest);
     state_unlock();
+    return outline;
 }
 
 void captures_close_all(const struct context *context)
@@ -102,6 +106,20 @@ bool capture_is_open(uint64_t capture)
     while (at && at->id != capture && capture != ANY_CAPTURE)
         at = at->next;
     return at;
+}
+
+struct capture *capture_if_sound(uint64_t capture)
+{
+    struct capture *at = lost_track ? NULL : open_captures;
+    while (at && at->id != capture)
+        at = at->next;
+    return at && !at->is_doubtful ? at : NULL;
+}
+
+void captures_doubt(void)
+{
+    for (struct capture *at = open_captures; at; at = at->next)
+        at->is_doubtful = true;
 }
 
 void captures_lose_track(void)

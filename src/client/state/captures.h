@@ -1,16 +1,34 @@
 // Which streams may be capturing. A capture begins on one stream, and spreads to those that wait
-// for its events. The client never claims that a stream captures: it asks the driver about those
-// that may. Unless it says otherwise, everything here needs the state lock.
+// for its events. It is *sound* until something happens that might have spoilt it, or that the
+// client cannot follow; from then on the driver is asked. Unless it says otherwise, everything here
+// needs the state lock.
 #pragma once
 #include "client/state/streams.h"
 
 #define ANY_CAPTURE UINT64_MAX
 
+struct capture {
+    struct capture *next;
+    uint64_t id;
+    uintptr_t origin; // zero until it has begun
+    const struct context *context;
+    CUstreamCaptureMode mode;
+    bool is_doubtful;
+    // Equal for captures of the same deferred calls, whatever their kernels' arguments; zero once
+    // any call in it has waited.
+    uint64_t outline;
+    uint64_t nodes_clock; // when it began
+    // Once the driver has been asked.
+    cuuint64_t drivers_id;
+    CUgraph graph;
+};
+
 // These three take the state lock. They go around the call that begins a capture, and after the
-// one that ended it.
-struct capture *capture_open(CUstream origin, CUstreamCaptureMode mode);
+// one that ended it. `would_begin` tells whether the driver is sure to accept the stream, and the
+// last returns the capture's outline.
+struct capture *capture_open(CUstream origin, CUstreamCaptureMode mode, bool *would_begin);
 CUresult capture_settle(struct capture *capture, CUstream origin, CUresult result);
-void capture_close(CUstream origin);
+uint64_t capture_close(CUstream origin);
 
 void captures_close_all(const struct context *context);
 
@@ -18,6 +36,11 @@ void captures_close_all(const struct context *context);
 uint64_t capture_of(const struct stream *stream);
 
 bool capture_is_open(uint64_t capture);
+
+// Null unless that capture is open and sound.
+struct capture *capture_if_sound(uint64_t capture);
+
+void captures_doubt(void);
 
 // The stream, which may be null, waits for an event of that capture.
 void capture_join(struct stream *stream, uint64_t capture);

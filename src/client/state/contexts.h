@@ -11,6 +11,16 @@ struct event_pool {
     unsigned last_batch;
 };
 
+#define STREAM_POOLS 8
+#define STREAM_BATCH_LIMIT 32
+
+struct stream_pool {
+    CUstream spare[STREAM_BATCH_LIMIT];
+    unsigned count;
+    unsigned flags;
+    int priority;
+};
+
 struct context {
     struct context *next; // among those that have not been destroyed
     CUcontext handle;
@@ -27,6 +37,8 @@ struct context {
     struct span fence_words;
     struct fences *_Atomic fences;
     struct event_pool event_pools[EVENT_POOLS];
+    struct stream_pool stream_pools[STREAM_POOLS];
+    unsigned streams_made;
     struct staging *idle_staging;
     _Atomic unsigned staging_count;
     struct pointer_answers *common_answers[3]; // for plain, pinned and managed memory

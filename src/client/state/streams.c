@@ -69,6 +69,8 @@ static bool drop_if_in(void *stream, void *context)
 void streams_drop_all(struct context *context)
 {
     handle_map_sweep(&streams, drop_if_in, context);
+    memset(context->stream_pools, 0, sizeof context->stream_pools);
+    context->streams_made = 0;
 }
 
 CUresult stream_track(CUresult result, const CUstream *handle, unsigned flags,

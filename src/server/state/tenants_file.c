@@ -311,11 +311,11 @@ static bool read_heading(struct reading *reading, char *line)
                            "the section [%.80s] is unknown; write [default] or [tenant NAME]",
                            name);
     const char *tenant = is_default ? NULL : text_trim(name + strlen(word));
-    const struct section *earlier =
-        is_default ? &reading->policy->fallback : find_section(reading->policy, tenant);
-    if (earlier && earlier->line)
+    const struct section *named = is_default ? NULL : find_section(reading->policy, tenant);
+    unsigned earlier = is_default ? reading->policy->fallback.line : named ? named->line : 0;
+    if (earlier)
         return problem_set(reading->problem, "line %u has this section already; join the two",
-                           earlier->line);
+                           earlier);
     if (!is_default)
         return add_section(reading, tenant);
     reading->policy->fallback.line = reading->line;

@@ -131,6 +131,19 @@ CUresult worker_cvCreateEvents(CUevent *events, unsigned count, unsigned flags)
     return CUDA_SUCCESS;
 }
 
+CUresult worker_cvCreateStreams(CUstream *streams, unsigned count, unsigned flags, int priority)
+{
+    for (unsigned made = 0; streams && made < count; made++) {
+        CUresult result = driver->cuStreamCreateWithPriority(&streams[made], flags, priority);
+        if (result) {
+            while (made--)
+                driver->cuStreamDestroy_v2(streams[made]);
+            return result;
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
 CUresult serve_cuEventDestroy_v2(struct request *request)
 {
     CUevent event = (CUevent)take_word(&request->in);

@@ -280,3 +280,13 @@ CUresult worker_cvDrawGraph(CUgraph graph, unsigned flags, char *text, size_t ca
     close(descriptor);
     return result;
 }
+
+CUresult worker_cvEndCapture(CUstream stream, CUgraph *graph, size_t *node_count)
+{
+    if (!graph || !node_count)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult result = driver->cuStreamEndCapture(stream, graph);
+    if (!result && driver->cuGraphGetNodes(*graph, NULL, node_count))
+        *node_count = SIZE_MAX;
+    return result;
+}

@@ -219,7 +219,7 @@ static CUresult copy_out(const struct mover *mover, const struct move *move)
 
 static void finish_leaving(struct move *move)
 {
-    for (size_t i = 0; move->digests && i < piece_frames(move->piece); i++) {
+    for (size_t i = 0; move->digests && move->piece->copy && i < piece_frames(move->piece); i++) {
         move->piece->copy[i].digest = move->digests[i];
         move->piece->copy[i].has_digest = true;
     }

@@ -33,7 +33,8 @@ static struct {
 
 static uint64_t all_frames_of(const struct slab *slab)
 {
-    return UINT64_MAX >> (PIECE_FRAME_LIMIT - slab->size / FRAME_BYTES);
+    uint64_t count = slab->size / FRAME_BYTES;
+    return count < PIECE_FRAME_LIMIT ? (1ULL << count) - 1 : UINT64_MAX;
 }
 
 // Unpinned memory still works, only more slowly.

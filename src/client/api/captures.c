@@ -1,0 +1,208 @@
+// Beginning and ending captures, and what programs ask about them and their graphs.
+#include "client/api/captures.h"
+
+#include "client/rpc/reply_cache.h"
+#include "client/rpc/waits.h"
+#include "client/state/captures.h"
+
+static struct cache_key key_of(CUgraph graph)
+{
+    return cache_key_make(CALL_cvEndCapture, SCOPE_NODES, (uintptr_t)graph, "", 0);
+}
+
+static void captured_graph_note(CUgraph graph, struct captured_graph facts)
+{
+    state_lock();
+    struct cache_key key = key_of(graph);
+    state_unlock();
+    cache_store(&key, &facts, sizeof facts);
+}
+
+bool captured_graph_find(CUgraph graph, struct captured_graph *facts)
+{
+    struct call call;
+    call_begin(&call, CALL_cvEndCapture);
+    state_lock();
+    struct cache_key key = key_of(graph);
+    bool is_known = may_shortcut() && cache_fetch(&key, &call);
+    state_unlock();
+    if (is_known)
+        take_value(&call.reply, facts, sizeof *facts);
+    call_end(&call, CUDA_SUCCESS);
+    return is_known;
+}
+
+CUresult client_cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count)
+{
+    struct captured_graph facts;
+    if (nodes || !count || !captured_graph_find(graph, &facts))
+        return rpc_cuGraphGetNodes(graph, nodes, count);
+    *count = facts.node_count;
+    return CUDA_SUCCESS;
+}
+
+CUresult client_cuGraphDestroy(CUgraph graph)
+{
+    struct captured_graph facts;
+    struct call call;
+    call_begin(&call, CALL_cuGraphDestroy);
+    put_word(&call.message, (uintptr_t)graph);
+    call.may_defer = captured_graph_find(graph, &facts) && !this_thread.in_callback;
+    return call_end(&call, call_send(&call));
+}
+
+CUresult client_cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+    if (!connection_started())
+        return CUDA_ERROR_NOT_INITIALIZED;
+    if (!mode || (unsigned)*mode > CU_STREAM_CAPTURE_MODE_RELAXED)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUstreamCaptureMode before = this_thread.capture_mode;
+    this_thread.capture_mode = (uint8_t)*mode;
+    *mode = before;
+    return CUDA_SUCCESS;
+}
+
+// The capture is open before the call is sent, so no other thread takes the stream for a plain one.
+CUresult client_cuStreamBeginCapture(CUstream handle)
+{
+    struct capture *capture = capture_open(handle, CU_STREAM_CAPTURE_MODE_GLOBAL, &(bool){0});
+    return capture ? capture_settle(capture, handle, rpc_cuStreamBeginCapture(handle))
+                   : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult client_cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode)
+{
+    struct call call;
+    call_begin(&call, CALL_cuStreamBeginCapture_v2);
+    put_word(&call.message, (uintptr_t)handle);
+    put_word(&call.message, mode);
+    call.stream = handle;
+    struct capture *capture = capture_open(handle, mode, &call.may_defer);
+    return call_end(&call, capture ? capture_settle(capture, handle, call_send(&call))
+                                   : CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+CUresult client_cuStreamBeginCaptureToGraph(CUstream handle, CUgraph graph,
+                                            const CUgraphNode *dependencies,
+                                            const CUgraphEdgeData *edges, size_t count,
+                                            CUstreamCaptureMode mode)
+{
+    struct capture *capture = capture_open(handle, mode, &(bool){0});
+    if (!capture)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    state_lock();
+    capture->outline = 0; // the graph has other nodes too
+    scope_change(SCOPE_NODES);
+    state_unlock();
+    return capture_settle(
+        capture, handle,
+        rpc_cuStreamBeginCaptureToGraph(handle, graph, dependencies, edges, count, mode));
+}
+
+// Some failures end the capture and some do not, so the driver is asked.
+CUresult client_cuStreamEndCapture(CUstream handle, CUgraph *graph)
+{
+    struct captured_graph facts = {0};
+    CUresult result = graph ? rpc_cvEndCapture(handle, graph, &facts.node_count)
+                            : rpc_cuStreamEndCapture(handle, graph);
+    if (!result || !stream_is_capturing(handle))
+        facts.outline = capture_close(handle);
+    if (!result && graph && facts.node_count != SIZE_MAX)
+        captured_graph_note(*graph, facts);
+    return result;
+}
+
+struct wanted {
+    CUstreamCaptureStatus *status;
+    cuuint64_t *id;
+    CUgraph *graph;
+    bool more; // the nodes that come last, which only the driver knows
+};
+
+static bool answer_locally(CUstream handle, struct wanted wanted)
+{
+    if (!wanted.status || !may_shortcut())
+        return false;
+    state_lock();
+    const struct stream *stream = stream_find(handle);
+    const struct capture *capture = capture_if_sound(capture_of(stream));
+    bool is_known = capture ? !wanted.more && (capture->graph || (!wanted.id && !wanted.graph))
+                            : stream && !capture_of(stream);
+    if (is_known)
+        *wanted.status = capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    if (is_known && capture && wanted.id)
+        *wanted.id = capture->drivers_id;
+    if (is_known && capture && wanted.graph)
+        *wanted.graph = capture->graph;
+    state_unlock();
+    return is_known;
+}
+
+// A sound capture's id and graph never change, so they are asked for once.
+static bool answer_or_learn(CUstream handle, struct wanted wanted)
+{
+    if (answer_locally(handle, wanted))
+        return true;
+    if (!wanted.status || wanted.more || !may_shortcut())
+        return false;
+    state_lock();
+    uint64_t asked = capture_of(stream_find(handle));
+    bool is_sound = capture_if_sound(asked);
+    state_unlock();
+    CUstreamCaptureStatus status;
+    cuuint64_t id = 0;
+    CUgraph graph = NULL;
+    if (!is_sound ||
+        rpc_cuStreamGetCaptureInfo_v2(handle, &status, &id, &graph, NULL, &(size_t){0}))
+        return false;
+    state_lock();
+    struct capture *capture = capture_if_sound(asked);
+    if (capture) {
+        capture->is_doubtful = status != CU_STREAM_CAPTURE_STATUS_ACTIVE;
+        capture->drivers_id = id;
+        capture->graph = graph;
+    }
+    state_unlock();
+    return answer_locally(handle, wanted);
+}
+
+CUresult client_cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status)
+{
+    return answer_locally(handle, (struct wanted){.status = status})
+               ? CUDA_SUCCESS
+               : rpc_cuStreamIsCapturing(handle, status);
+}
+
+CUresult client_cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus *status,
+                                       cuuint64_t *id)
+{
+    return answer_or_learn(handle, (struct wanted){.status = status, .id = id})
+               ? CUDA_SUCCESS
+               : rpc_cuStreamGetCaptureInfo(handle, status, id);
+}
+
+// The worker needs the count to send the arrays, whether or not the caller wants it.
+CUresult client_cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus *status,
+                                          cuuint64_t *id, CUgraph *graph,
+                                          const CUgraphNode **dependencies, size_t *count)
+{
+    size_t unwanted = 0;
+    return answer_or_learn(handle, (struct wanted){status, id, graph, dependencies || count})
+               ? CUDA_SUCCESS
+               : rpc_cuStreamGetCaptureInfo_v2(handle, status, id, graph, dependencies,
+                                               count ? count : &unwanted);
+}
+
+CUresult client_cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus *status,
+                                          cuuint64_t *id, CUgraph *graph,
+                                          const CUgraphNode **dependencies,
+                                          const CUgraphEdgeData **edges, size_t *count)
+{
+    size_t unwanted = 0;
+    return answer_or_learn(handle,
+                           (struct wanted){status, id, graph, dependencies || edges || count})
+               ? CUDA_SUCCESS
+               : rpc_cuStreamGetCaptureInfo_v3(handle, status, id, graph, dependencies, edges,
+                                               count ? count : &unwanted);
+}
