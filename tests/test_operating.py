@@ -127,7 +127,7 @@ def ask_as(user, address, verb, client=0):
     connection, _ = greet(address, CONTROL, (2, verb, 0, client), user)
     with connection, connection.makefile("rb") as stream:
         gpus, tenants, refusal = struct.unpack("<8x2I40x456s", stream.read(512))
-        rows = stream.read()[gpus * 216 + tenants * 192 :]
+        rows = stream.read()[gpus * 216 + tenants * 200 :]
     return refusal.rstrip(b"\0").decode(), [row[0] for row in struct.iter_unpack("<I572x", rows)]
 
 
@@ -401,7 +401,7 @@ def test_any_answer_is_printed_safely_or_refused(build, short_path):
 
     with socket.create_server(str(short_path / "mock"), family=socket.AF_UNIX) as mock:
         for _ in range(5):
-            answer = header(3, 4, 20) + choice.randbytes(3 * 216 + 4 * 192 + 20 * 576)
+            answer = header(3, 4, 20) + choice.randbytes(3 * 216 + 4 * 200 + 20 * 576)
             assert len(json.loads(run(answer, "ps", "--json").stdout)["clients"]) == 20
             lines = run(answer, "top", "--count=1").stdout.split("\n")
             assert len(lines) == 2 + 5 + 6 + 21 + 1

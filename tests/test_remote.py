@@ -10,7 +10,7 @@ from harness import MODES, assert_passes_silently, children_of, finish, wait_unt
 from test_programs import TWO_DEVICES, cases_in
 from tls_server import TlsServer
 
-DIFFERENT = {"two_gibibytes_can_be_pinned", "an_exported_descriptor_leads_to_the_same_memory"}
+DIFFERENT = {"two_gibibytes_can_be_pinned"}
 MEMORY_FILES = (
     "captures.cu",
     "coherence.cu",
@@ -51,11 +51,8 @@ def test_host_memory_in_other_modes(remote, case, settings):
     assert_passes_silently(run_case(remote, case, settings | {"CULVERT_TEST_SEEDS": "1"}))
 
 
-def test_a_descriptor_is_refused_with_the_reason(remote):
-    result = run_case(remote, "an_exported_descriptor_leads_to_the_same_memory")
-    refusal, failure = result.stderr.splitlines()
-    assert "cannot cross a network" in refusal
-    assert "cuMemExportToShareableHandle" in failure and "is 801" in failure
+def test_a_descriptor_leads_another_remote_client_to_the_memory_while_that_lasts(remote):
+    assert_passes_silently(run_case(remote, "pass_a_descriptor_to_a_child"))
 
 
 def figures(server, case):

@@ -71,7 +71,7 @@ def test_a_repeated_capture_and_update_wait_only_for_its_id_and_its_end(build, s
     calls = traced_calls(build, scene, server.client_environment(), tmp_path / "trace")
     *_, before, last = (i for i, call in enumerate(calls) if "BeginCapture" in call["name"])
     assert waits_among(calls[before:last]) == [
-        "cuStreamGetCaptureInfo_v2",
+        "cuStreamGetCaptureInfo_v3",
         "cvEndCapture",
         "cuStreamSynchronize",
     ]

@@ -34,6 +34,8 @@ const struct setting_description settings[SETTING_COUNT] = {
                       "poll before sleeping (default 1 with three cores or more)"},
     [SETTING_MIRROR] = {"CULVERT_MIRROR", "auto|strict",
                         "strict: a remote GPU may use all host memory (default auto)"},
+    [SETTING_WEIGHT_CACHE] = {"CULVERT_WEIGHT_CACHE", "on|off|empty",
+                              "whether a remote server keeps large uploads (default on)"},
     [SETTING_STATS] = {"CULVERT_STATS", "0|1", "print call statistics at exit (default 0)"},
     [SETTING_TRACE] = {"CULVERT_TRACE", "FILE", "append a timeline of calls to FILE"},
 };

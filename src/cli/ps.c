@@ -77,6 +77,7 @@ static void put_tenant(const struct tenant_row *tenant)
     put_usage(&tenant->usage);
     put_number("module_cache", tenant->module_cache);
     put_number("compile_cache", tenant->compile_cache);
+    put_number("weight_cache", tenant->weight_cache);
     put_number("cache_limit", tenant->cache_limit);
     put_number("share", tenant->share);
 }

@@ -92,9 +92,10 @@ struct ledger {
     _Atomic uint64_t pinned_limit;
     _Atomic uint64_t host_limit;
     _Atomic uint64_t thread_limit;
-    _Atomic uint64_t cache_limit;              // for each kind; here zero is no cache
-    _Atomic uint64_t cache_bytes[CACHE_KINDS]; // zero until they have been counted
-    _Atomic uint32_t slots_used;               // one more than the highest that was ever given out
+    _Atomic uint64_t cache_limit;                // for each kind; here zero is no cache
+    _Atomic uint64_t cache_bytes[CACHE_KINDS];   // zero until they have been counted
+    _Atomic uint64_t weight_limit, weight_bytes; // likewise, for weights beside the modules
+    _Atomic uint32_t slots_used; // one more than the highest that was ever given out
     struct ledger_slot slots[LEDGER_SLOTS];
     struct ledger_exports exports;
     _Atomic uint64_t slot_tokens[LEDGER_SLOTS]; // equal for the clients of one token with a limit

@@ -14,7 +14,7 @@
 #define END_STRING(array) ((array)[sizeof(array) - 1] = '\0')
 
 _Static_assert(sizeof(struct answer) == 512 && sizeof(struct gpu_row) == 216 &&
-                   sizeof(struct tenant_row) == 192 && sizeof(struct client_row) == 576,
+                   sizeof(struct tenant_row) == 200 && sizeof(struct client_row) == 576,
                "another layout needs another INQUIRY_VERSION");
 
 size_t answer_size(const struct answer *answer)

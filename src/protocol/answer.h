@@ -52,7 +52,8 @@ struct tenant_row {
     struct usage usage;
     uint64_t module_cache;
     uint64_t compile_cache;
-    uint64_t cache_limit; // for each of the two
+    uint64_t weight_cache;
+    uint64_t cache_limit; // for each of the first two
     uint32_t clients;     // of CUDA
     uint32_t client_limit;
     uint32_t suspended;

@@ -26,6 +26,8 @@ enum command_kind {
     COMMAND_RECHECK,      // send what has changed in those spans
     COMMAND_DOWNLOAD,     // fetch `span`, which may be empty, when the GPU has written the fence
     COMMAND_IMAGE, // `span` of the file `argument` is a module image, which the worker expects at 0
+    COMMAND_WEIGHTS, // the same for a part of an upload
+    COMMAND_FORGET_WEIGHTS,
 };
 
 // The client's copy of the word gets `value` when all that the fence stands for has happened.
@@ -36,12 +38,23 @@ struct memory_command {
     struct span span;
 };
 
+enum hashing {
+    HASHING_UNDECIDED, // until LINK_SAMPLE_BYTES have crossed
+    HASHING_PAYS,
+    HASHING_DOES_NOT_PAY, // the link is quicker, or the server keeps no weights
+};
+
+#define LINK_SAMPLE_BYTES (4 * MIB)
+
 // The client's gateway sends this in place of the status page. Its size tells the two apart.
 struct remote_page {
     struct status status;
     char loss[1024]; // why the session ended, written before the heartbeat stops; or empty
     _Atomic uint64_t image_bytes_offered;
     _Atomic uint64_t image_bytes_sent;
+    _Atomic uint64_t weight_bytes_offered;
+    _Atomic uint64_t weight_bytes_sent;
+    _Atomic uint32_t hashing;
     _Atomic uint64_t early_bytes_retired; // of early uploads whose turn has come
     _Atomic uint64_t commands_obeyed;     // a position in their ring
     _Atomic uint32_t has_coherent_memory; // that running work may look at; set for good

@@ -156,6 +156,27 @@ CUresult cvExportMemory(CUmemGenericAllocationHandle handle, unsigned long long 
 CUresult cvExportPool(CUmemoryPool pool, unsigned long long flags);
 CUresult cvImportMemory(CUmemGenericAllocationHandle *handle, file_id file);
 CUresult cvImportPool(CUmemoryPool *pool, file_id file, unsigned long long flags);
+
+// What a client passes to another, whose worker then gets descriptors for it from the exporter's.
+#define ALLOCATION_TICKET 0x31747265766c7563ULL // "culvert1"
+#define FILE_TICKET 0x66747265766c7563ULL       // "culvertf"
+
+struct ticket {
+    uint64_t magic;
+    uint64_t exporter; // the name of its worker's socket
+    uint64_t start;    // of an allocation
+    uint64_t secret[2];
+};
+
+// For a remote client, whose descriptor only holds a ticket. Either the memory or the pool is null.
+CUresult cvExportTicket(CUmemGenericAllocationHandle memory, CUmemoryPool pool,
+                        unsigned long long flags, struct ticket *ticket);
+CUresult cvImportTicket(CUmemGenericAllocationHandle *memory, CUmemoryPool *pool,
+                        struct ticket ticket, unsigned long long flags);
+
+// Copies a file that the gateways bring. Unless it `waits`, the call is deferred.
+CUresult cvUploadFile(CUdeviceptr to, file_id file, size_t size, CUstream stream, int waits);
+
 CUresult cvPrintGraph(CUgraph graph, file_id file, unsigned flags);
 
 // The same without a file. `size` is that of the whole text, of which `text` gets what fits.

@@ -170,3 +170,28 @@ CASE(a_fault_ends_a_large_download_behind_it)
     EXPECT_EQ(cudaMemcpy(host.data(), device, host.size(), cudaMemcpyDeviceToHost),
               cudaErrorIllegalAddress);
 }
+
+// The same weights each time, and then batches that differ.
+ACTOR(load_weights_and_batches)
+{
+    const size_t sizes[] = {6 * MIB, 9 * MIB + 123, 2 * MIB, 7 * MIB};
+    std::vector<std::pair<void *, Bytes>> tensors;
+    cudaStream_t stream = new_stream();
+    for (size_t size : sizes) {
+        void *place;
+        OK(cudaMalloc(&place, size));
+        tensors.emplace_back(place, noise(size, size));
+    }
+    for (auto &[place, bytes] : tensors) {
+        Bytes source = bytes;
+        OK(cudaMemcpyAsync(place, source.data(), source.size(), cudaMemcpyHostToDevice, stream));
+        memset(source.data(), 0, source.size());
+    }
+    OK(cudaStreamSynchronize(stream));
+    for (auto &[place, bytes] : tensors)
+        EXPECT(download(place, bytes.size()) == bytes);
+    for (uint32_t batch = 0; batch < 2; batch++) {
+        Bytes bytes = noise(2 * MIB, getpid() + batch);
+        OK(cudaMemcpy(tensors[0].first, bytes.data(), bytes.size(), cudaMemcpyHostToDevice));
+    }
+}

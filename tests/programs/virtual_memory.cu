@@ -1,4 +1,6 @@
 // Reserved addresses with physical memory mapped behind them.
+#include <string>
+
 #include "cases.h"
 
 class Reservation
@@ -72,4 +74,41 @@ CASE(an_exported_descriptor_leads_to_the_same_memory)
         OK(close(files[i]));
         EXPECT_EQ(read_word(range.map(2 + i, imported)), 100 + i);
     }
+}
+
+ACTOR(import_the_inherited_descriptor)
+{
+    Reservation range(1);
+    CUmemGenericAllocationHandle imported;
+    CUresult result =
+        cuMemImportFromShareableHandle(&imported, (void *)(intptr_t)atoi(getenv("FILE")),
+                                       CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    EXPECT_EQ(result, getenv("IS_GONE") ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS);
+    if (!result)
+        fold_word<<<1, 1>>>(range.map(0, imported), 2);
+    OK(cudaDeviceSynchronize());
+}
+
+// Over a network, a descriptor does not keep its memory alive.
+ACTOR(pass_a_descriptor_to_a_child)
+{
+    auto run_child = [] {
+        expect_success_of(in_child([] {
+            execl("/proc/self/exe", "cases", "import_the_inherited_descriptor", (char *)nullptr);
+            exit(1);
+        }));
+    };
+    Reservation range(1);
+    CUmemGenericAllocationHandle made = range.new_granule();
+    int file;
+    OK(cuMemExportToShareableHandle(&file, made, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+    setenv("FILE", std::to_string(dup(file)).c_str(), true);
+    uint32_t *word = range.map(0, made);
+    store_word<<<1, 1>>>(word, 1);
+    OK(cudaDeviceSynchronize());
+    run_child();
+    EXPECT_EQ(read_word(word), folded(1, 2));
+    OK(cuMemUnmap(range.start, range.granule));
+    setenv("IS_GONE", "1", true);
+    run_child();
 }

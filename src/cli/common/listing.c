@@ -75,7 +75,7 @@ static void fill_tenant(const void *rows, size_t row, char cells[COLUMN_LIMIT][C
     spell_use(*cells++, tenant->usage.host, tenant->usage.host_limit);
     snprintf(*cells++, CELL_BYTES, tenant->usage.thread_limit ? "%" PRIu64 "/%" PRIu64 : "%" PRIu64,
              tenant->usage.threads, tenant->usage.thread_limit);
-    spell_size(*cells++, tenant->module_cache + tenant->compile_cache);
+    spell_size(*cells++, tenant->module_cache + tenant->compile_cache + tenant->weight_cache);
     snprintf(*cells, CELL_BYTES, "%u", tenant->share);
 }
 

@@ -154,7 +154,7 @@ static bool answer_or_learn(CUstream handle, struct wanted wanted)
     cuuint64_t id = 0;
     CUgraph graph = NULL;
     if (!is_sound ||
-        rpc_cuStreamGetCaptureInfo_v2(handle, &status, &id, &graph, NULL, &(size_t){0}))
+        rpc_cuStreamGetCaptureInfo_v3(handle, &status, &id, &graph, NULL, NULL, &(size_t){0}))
         return false;
     state_lock();
     struct capture *capture = capture_if_sound(asked);

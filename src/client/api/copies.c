@@ -5,6 +5,7 @@
 #include "client/hostmem/remote.h"
 #include "client/hostmem/remote_copies.h"
 #include "client/hostmem/staging.h"
+#include "client/hostmem/weights.h"
 #include "client/rpc/waits.h"
 #include "client/state/address_space.h"
 #include "client/state/streams.h"
@@ -101,7 +102,7 @@ static CUresult copy_pageable(struct linear_copy copy, CUstream stream, bool upl
 {
     if (copy.size > SMALL_COPY_BYTES && device_is_usable && stream_is_current(stream) &&
         stream_is_clear_of_captures(stream)) {
-        CUresult result = uploads ? stage_upload(copy, stream) : stage_download(copy, stream);
+        CUresult result = uploads ? weights_upload(copy, stream) : stage_download(copy, stream);
         if (result != CUDA_ERROR_OUT_OF_MEMORY)
             return result;
     }

@@ -3,6 +3,7 @@
 
 #include "client/api/devices.h"
 #include "client/hostmem/hooks.h"
+#include "client/hostmem/weights.h"
 #include "client/rpc/channels.h"
 #include "client/rpc/stats.h"
 #include "tables/export_tables.h"
@@ -33,7 +34,10 @@ CUresult client_cuInit(unsigned flags)
 {
     if (flags)
         return CUDA_ERROR_INVALID_VALUE;
-    return connection.refusal ? connection_start(initialise) : CUDA_SUCCESS;
+    CUresult result = connection.refusal ? connection_start(initialise) : CUDA_SUCCESS;
+    if (!result)
+        weights_start();
+    return result;
 }
 
 // Without a server this still succeeds, so that the program goes on to cuInit and hears why.

@@ -1,5 +1,7 @@
 // Reservations and mappings, stream-ordered pools, and the descriptors that share them.
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/range_index.h"
@@ -8,6 +10,7 @@
 #include "client/state/address_space.h"
 #include "client/state/allocations.h"
 #include "client/state/streams.h"
+#include "os/shared_file.h"
 
 static struct range_index reservations;
 static pthread_mutex_t export_lock = PTHREAD_MUTEX_INITIALIZER; // pairs a call with its descriptor
@@ -181,10 +184,40 @@ static CUresult check_handle_type(CUmemAllocationHandleType type, bool has_opera
         result = check_placement(NULL, CU_MEM_ALLOCATION_TYPE_PINNED, type);
     if (!result && (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || !has_operand))
         result = CUDA_ERROR_INVALID_VALUE;
-    if (!result && connection.remote)
-        result = REFUSE("exporting or importing a file descriptor",
-                        "it cannot cross a network; use cuIpcGetMemHandle");
     return result;
+}
+
+static CUresult export_ticket(int *descriptor, CUmemGenericAllocationHandle memory,
+                              CUmemoryPool pool, unsigned long long flags)
+{
+    struct ticket ticket;
+    CUresult result = rpc_cvExportTicket(memory, pool, flags, &ticket);
+    if (result)
+        return result;
+    int file = shared_file_create("culvert-ticket", sizeof ticket);
+    if (file < 0 || pwrite(file, &ticket, sizeof ticket, 0) != sizeof ticket) {
+        if (file >= 0)
+            close(file);
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    }
+    *descriptor = file;
+    return CUDA_SUCCESS;
+}
+
+// CUDA_ERROR_NOT_FOUND for one of the driver's own descriptors, if that can reach the worker.
+static CUresult import_ticket(CUmemGenericAllocationHandle *memory, CUmemoryPool *pool,
+                              void *descriptor, unsigned long long flags)
+{
+    struct ticket ticket;
+    struct stat facts;
+    int file = (int)(intptr_t)descriptor;
+    if (fstat(file, &facts) == 0 && facts.st_size == sizeof ticket &&
+        pread(file, &ticket, sizeof ticket, 0) == sizeof ticket)
+        return rpc_cvImportTicket(memory, pool, ticket, flags);
+    return connection.remote
+               ? REFUSE("importing a descriptor that no remote client made",
+                        "it cannot cross a network; run the exporter on the same server")
+               : CUDA_ERROR_NOT_FOUND;
 }
 
 static CUresult export(int *descriptor, CUmemAllocationHandleType type,
@@ -192,8 +225,8 @@ static CUresult export(int *descriptor, CUmemAllocationHandleType type,
                        unsigned long long flags)
 {
     CUresult result = check_handle_type(type, descriptor);
-    if (result)
-        return result;
+    if (result || connection.remote)
+        return result ? result : export_ticket(descriptor, memory, pool, flags);
     pthread_mutex_lock(&export_lock);
     result = pool ? rpc_cvExportPool(pool, flags) : rpc_cvExportMemory(memory, flags);
     if (!result && (*descriptor = connection_receive_file()) < 0)
@@ -219,16 +252,18 @@ CUresult client_cuMemPoolExportToShareableHandle(void *descriptor, CUmemoryPool 
 CUresult client_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle,
                                                void *descriptor, CUmemAllocationHandleType type)
 {
-    CUresult result = check_handle_type(type, handle);
-    return result ? result
-                  : rpc_cvImportMemory(handle, connection_send_file((int)(intptr_t)descriptor));
+    CUresult result = check_handle_type(type, handle) ?: import_ticket(handle, NULL, descriptor, 0);
+    return result != CUDA_ERROR_NOT_FOUND
+               ? result
+               : rpc_cvImportMemory(handle, connection_send_file((int)(intptr_t)descriptor));
 }
 
 CUresult client_cuMemPoolImportFromShareableHandle(CUmemoryPool *pool, void *descriptor,
                                                    CUmemAllocationHandleType type,
                                                    unsigned long long flags)
 {
-    CUresult result = check_handle_type(type, pool);
-    return result ? result
-                  : rpc_cvImportPool(pool, connection_send_file((int)(intptr_t)descriptor), flags);
+    CUresult result = check_handle_type(type, pool) ?: import_ticket(NULL, pool, descriptor, flags);
+    return result != CUDA_ERROR_NOT_FOUND
+               ? result
+               : rpc_cvImportPool(pool, connection_send_file((int)(intptr_t)descriptor), flags);
 }

@@ -198,6 +198,10 @@ static void print_report(void)
         dprintf(STDERR_FILENO,
                 "culvert: %" PRIu64 " of %" PRIu64 " module bytes crossed the link\n",
                 connection.remote->image_bytes_sent, connection.remote->image_bytes_offered);
+    if (connection.remote && connection.remote->weight_bytes_offered)
+        dprintf(STDERR_FILENO,
+                "culvert: %" PRIu64 " of %" PRIu64 " hashed bytes of weights crossed the link\n",
+                connection.remote->weight_bytes_sent, connection.remote->weight_bytes_offered);
     dprintf(STDERR_FILENO,
             "culvert: process %d: %" PRIu64 " calls, %" PRIu64 " queued, %" PRIu64 " round trips\n"
             "culvert: %" PRIu64 " bytes sent, %" PRIu64 " received, %" PRIu64 " staged\n"

@@ -118,6 +118,7 @@ static void describe_tenant(struct tenant_row *row, const struct tenant *tenant)
     *row = (struct tenant_row){.usage = empty_usage(tenant),
                                .module_cache = tenant->ledger->cache_bytes[CACHE_MODULES],
                                .compile_cache = tenant->ledger->cache_bytes[CACHE_COMPILED],
+                               .weight_cache = tenant->ledger->weight_bytes,
                                .cache_limit = tenant->allowance.cache,
                                .client_limit = tenant->allowance.clients,
                                .share = tenant->allowance.share};

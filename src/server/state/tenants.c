@@ -45,6 +45,7 @@ static bool is_listened_on(const char *path)
 void tenants_set_defaults(uint64_t cache_bytes)
 {
     defaults.cache = cache_bytes;
+    defaults.weights = DEFAULT_WEIGHT_BYTES;
     if (!manager_is_private) {
         defaults.host_memory = round_down(machine_memory_limit() / 4 * 3, MIB);
         defaults.threads = (unsigned)min_u64(machine_thread_limit() / 2, THREAD_LIMIT);
@@ -61,6 +62,7 @@ static void apply_policy(struct tenant *tenant)
     tenant->ledger->host_limit = tenant->allowance.host_memory;
     tenant->ledger->thread_limit = tenant->allowance.threads;
     tenant->ledger->cache_limit = tenant->allowance.cache;
+    tenant->ledger->weight_limit = tenant->allowance.weights;
     cgroups_limit(tenant->name, with_slack(tenant->allowance.host_memory),
                   with_slack(tenant->allowance.threads));
 }

@@ -7,6 +7,7 @@
 
 #define DEVICE_LIST_BYTES 2048
 #define DEFAULT_SHARE 1
+#define DEFAULT_WEIGHT_BYTES (32 * GIB)
 #define SHARE_LIMIT 10000
 
 // Zero is no limit. A reload changes these in place.
@@ -14,7 +15,8 @@ struct allowance {
     uint64_t gpu_memory;
     uint64_t pinned_memory;
     uint64_t host_memory;
-    uint64_t cache; // zero is no cache
+    uint64_t cache;   // zero is no cache
+    uint64_t weights; // likewise
     unsigned threads;
     unsigned clients;
     unsigned share;                  // from 1 to SHARE_LIMIT

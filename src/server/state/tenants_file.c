@@ -25,6 +25,7 @@ enum key {
     KEY_PINNED,
     KEY_HOST_MEMORY,
     KEY_CACHE,
+    KEY_WEIGHTS,
     KEY_THREADS,
     KEY_CLIENTS,
     KEY_SHARE,
@@ -47,6 +48,7 @@ static const struct {
     [KEY_PINNED] = {"pinned", FIELD(pinned_memory)},
     [KEY_HOST_MEMORY] = {"host_memory", FIELD(host_memory)},
     [KEY_CACHE] = {"cache", FIELD(cache)},
+    [KEY_WEIGHTS] = {"weights", FIELD(weights)},
     [KEY_THREADS] = {"threads", FIELD(threads)},
     [KEY_CLIENTS] = {"clients", FIELD(clients)},
     [KEY_SHARE] = {"share", FIELD(share)},
@@ -223,7 +225,8 @@ static bool read_value(struct reading *reading, enum key key, char *value)
     case KEY_HOST_MEMORY:
         return read_quota(value, &allowance->host_memory, problem);
     case KEY_CACHE:
-        return size_parse(value, &allowance->cache) ||
+    case KEY_WEIGHTS:
+        return size_parse(value, key == KEY_CACHE ? &allowance->cache : &allowance->weights) ||
                problem_set(problem, "'%.60s' is no size; write 4GiB, or 0 for no cache", value);
     case KEY_THREADS:
         return is_unlimited(value) || read_count(value, THREAD_LIMIT, &allowance->threads, problem);
@@ -258,7 +261,7 @@ static bool read_setting(struct reading *reading, const char *name, char *value)
         return problem_set(
             problem,
             "the key '%.60s' is unknown; use users, socket, devices, memory, pinned, "
-            "host_memory, cache, threads, clients, share or operator",
+            "host_memory, cache, weights, threads, clients, share or operator",
             name);
     if (reading->section->given & 1U << key)
         return problem_set(problem, "this section has %s already; keep one", keys[key].name);

@@ -1,5 +1,10 @@
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include "protocol/shapes.h"
 #include "worker/core/driver.h"
+#include "worker/core/files.h"
 #include "worker/objects/lifetimes.h"
 
 static CUresult copy_now(const struct linear_copy *c)
@@ -124,5 +129,24 @@ CUresult worker_cvCopyBox(struct box_copy copy, CUstream stream, const void *upl
     if (!result)
         result = copy_box(&copy, stream);
     lend_buffers(NULL, NULL, 0, false, NULL);
+    return result;
+}
+
+CUresult worker_cvUploadFile(CUdeviceptr to, file_id file, size_t size, CUstream stream, int waits)
+{
+    (void)waits;
+    struct stat facts;
+    int descriptor = file_take(file);
+    if (descriptor < 0)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    void *bytes = fstat(descriptor, &facts) == 0 && (size_t)facts.st_size == size
+                      ? mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, descriptor, 0)
+                      : MAP_FAILED;
+    close(descriptor);
+    if (bytes == MAP_FAILED)
+        return CUDA_ERROR_INVALID_VALUE;
+    struct linear_copy copy = {.kind = COPY_HOST_TO_DEVICE, .async = true, .to = to, .size = size};
+    CUresult result = worker_cvCopy(copy, stream, bytes, NULL);
+    munmap(bytes, size);
     return result;
 }

@@ -1,7 +1,9 @@
 #include <unistd.h>
 
+#include "worker/backing/peers.h"
 #include "worker/core/driver.h"
 #include "worker/core/files.h"
+#include "worker/objects/registry.h"
 
 #define DESCRIPTOR_HANDLE CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 
@@ -68,6 +70,48 @@ CUresult worker_cvImportPool(CUmemoryPool *pool, file_id file, unsigned long lon
         return CUDA_ERROR_OPERATING_SYSTEM;
     CUresult result = driver->cuMemPoolImportFromShareableHandle(pool, (void *)descriptor,
                                                                  DESCRIPTOR_HANDLE, flags);
+    close((int)descriptor);
+    return result;
+}
+
+// Nobody can tell when the client closes its descriptor, so the ticket lasts as long as the object.
+CUresult worker_cvExportTicket(CUmemGenericAllocationHandle memory, CUmemoryPool pool,
+                               unsigned long long flags, struct ticket *ticket)
+{
+    int file = -1;
+    if (!ticket)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult result =
+        pool ? driver->cuMemPoolExportToShareableHandle(&file, pool, DESCRIPTOR_HANDLE, flags)
+             : driver->cuMemExportToShareableHandle(&file, memory, DESCRIPTOR_HANDLE, flags);
+    struct offered_file *offered = result ? NULL : peers_offer_file(file);
+    if (!offered)
+        return result ? result : CUDA_ERROR_OPERATING_SYSTEM;
+    struct object *object = object_lock(pool ? HANDLE(HANDLE_CUmemoryPool, pool)
+                                             : HANDLE(HANDLE_CUmemGenericAllocationHandle, memory));
+    bool is_first = object && !object->data;
+    if (is_first) {
+        object->data = offered;
+        object->release_data = peers_withdraw_file;
+    }
+    if (object)
+        *ticket = ((const struct offered_file *)object->data)->ticket;
+    objects_unlock();
+    if (!is_first)
+        peers_withdraw_file(offered);
+    return object ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult worker_cvImportTicket(CUmemGenericAllocationHandle *memory, CUmemoryPool *pool,
+                               struct ticket ticket, unsigned long long flags)
+{
+    intptr_t descriptor = peers_fetch_file(&ticket);
+    if (descriptor < 0)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult result = pool ? driver->cuMemPoolImportFromShareableHandle(pool, (void *)descriptor,
+                                                                        DESCRIPTOR_HANDLE, flags)
+                           : driver->cuMemImportFromShareableHandle(memory, (void *)descriptor,
+                                                                    DESCRIPTOR_HANDLE);
     close((int)descriptor);
     return result;
 }

@@ -1,93 +1,25 @@
-// The driver makes no IPC handle for mapped memory. So an allocation's handle names its worker's
-// socket and a secret, for which that gives out a descriptor for each piece.
-#include <errno.h>
-#include <fcntl.h>
-#include <poll.h>
+// The driver makes no IPC handle for mapped memory. So an allocation's handle is a ticket, for
+// which its worker gives out a descriptor for each piece.
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/random.h>
 #include <unistd.h>
 
-#include "base/log.h"
 #include "os/socket.h"
-#include "os/thread.h"
 #include "worker/backing/allocations.h"
 #include "worker/backing/backing.h"
+#include "worker/backing/peers.h"
 #include "worker/backing/waits.h"
 
-#define HANDLE_MAGIC 0x31747265766c7563ULL // "culvert1"
 #define DESCRIPTOR_HANDLE CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
-#define REQUEST_TIMEOUT_S 2
-#define ANSWER_TIMEOUT_S 30 // the exporter may be in the middle of a swap
-#define INTRODUCTION_TIMEOUT_NS (10 * NS_PER_S)
-
-struct ipc_handle {
-    uint64_t magic;
-    uint64_t exporter;
-    uint64_t start;
-    uint64_t secret[IPC_SECRET_WORDS];
-};
-
-_Static_assert(sizeof(struct ipc_handle) <= CU_IPC_HANDLE_SIZE, "it stands in for the driver's");
+_Static_assert(sizeof(struct ticket) <= CU_IPC_HANDLE_SIZE, "it stands in for the driver's");
 
 struct offer {
     uint64_t size;
     uint64_t piece_bytes;
 };
 
-static _Atomic uint64_t own_name; // zero until the first export
-
-static bool choose_at_random(void *bytes, size_t size)
+static void serve_importer(int socket, struct ticket handle)
 {
-    return getrandom(bytes, size, 0) == (ssize_t)size;
-}
-
-static int listen_at(uint64_t *name)
-{
-    int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    struct sockaddr_un place = ipc_socket_place(choose_at_random(name, sizeof *name) ? *name : 0);
-    if (listener >= 0 &&
-        (bind(listener, (void *)&place, sizeof place) || listen(listener, SOMAXCONN))) {
-        close(listener);
-        return -1;
-    }
-    return listener;
-}
-
-static void limit_waits(int socket, time_t seconds)
-{
-    struct timeval limit = {seconds, 0};
-    fcntl(socket, F_SETFL, 0); // a manager's does not block
-    setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
-    setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
-}
-
-// Any user can reach an abstract socket. A manager is root or this worker's user.
-static int accept_trusted(int listener)
-{
-    struct ucred peer;
-    int socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-    if (socket < 0)
-        return -1;
-    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) ||
-        (peer.uid && peer.uid != geteuid())) {
-        close(socket);
-        return -1;
-    }
-    limit_waits(socket, REQUEST_TIMEOUT_S);
-    return socket;
-}
-
-static bool secrets_match(const uint64_t a[IPC_SECRET_WORDS], const uint64_t b[IPC_SECRET_WORDS])
-{
-    return !((a[0] ^ b[0]) | (a[1] ^ b[1]));
-}
-
-static void serve_importer(int socket)
-{
-    struct ipc_handle handle;
-    if (!socket_receive(socket, &handle, sizeof handle, NULL))
-        return;
     blocks_lock();
     const struct allocation *found = allocation_at(handle.start);
     struct block *block = found && found->view.block->sharing == BLOCK_EXPORTED &&
@@ -114,31 +46,6 @@ static void serve_importer(int socket)
     blocks_unlock();
 }
 
-static _Noreturn void *serve_importers(void *listener)
-{
-    quiet_begin();
-    for (;;) {
-        int socket = accept_trusted((int)(intptr_t)listener);
-        if (socket < 0) {
-            usleep(NS_PER_MS / NS_PER_US);
-            continue;
-        }
-        serve_importer(socket);
-        close(socket);
-    }
-}
-
-static bool start_serving(void)
-{
-    uint64_t name;
-    int listener = own_name ? -1 : listen_at(&name);
-    if (listener >= 0 && thread_start("culvert-ipc", serve_importers, (void *)(intptr_t)listener))
-        own_name = name;
-    else if (listener >= 0)
-        close(listener);
-    return own_name;
-}
-
 static CUresult export(struct allocation *allocation, CUipcMemHandle *output)
 {
     if (allocation->pool || allocation->opens)
@@ -146,14 +53,15 @@ static CUresult export(struct allocation *allocation, CUipcMemHandle *output)
     const struct block *block = allocation->view.block;
     if (check_sharing(block_device(block), block->sharing ? 0 : block->size))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    if (!start_serving() || (allocation->view.block->sharing == BLOCK_PRIVATE &&
-                             !choose_at_random(allocation->secret, sizeof allocation->secret)))
+    uint64_t own_name = peers_listen(serve_importer);
+    if (!own_name || (allocation->view.block->sharing == BLOCK_PRIVATE &&
+                      !choose_at_random(allocation->secret, sizeof allocation->secret)))
         return CUDA_ERROR_OPERATING_SYSTEM;
     block_export(allocation->view.block);
-    struct ipc_handle handle = {HANDLE_MAGIC,
-                                own_name,
-                                allocation->view.span.start,
-                                {allocation->secret[0], allocation->secret[1]}};
+    struct ticket handle = {ALLOCATION_TICKET,
+                            own_name,
+                            allocation->view.span.start,
+                            {allocation->secret[0], allocation->secret[1]}};
     memcpy(memset(output, 0, sizeof *output), &handle, sizeof handle);
     return CUDA_SUCCESS;
 }
@@ -165,45 +73,6 @@ CUresult backed_cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
     CUresult result = allocation ? export(allocation, handle) : CUDA_SUCCESS;
     blocks_unlock();
     return allocation ? result : native_driver->cuIpcGetMemHandle(handle, address);
-}
-
-static int be_introduced(uint64_t exporter)
-{
-    struct account_introduction *shared = &own_account->introduction;
-    uint64_t name;
-    uint64_t proof[IPC_SECRET_WORDS];
-    int listener = choose_at_random(proof, sizeof proof) ? listen_at(&name) : -1;
-    if (listener < 0)
-        return -1;
-    shared->exporter = exporter;
-    shared->importer = name;
-    shared->proof[0] = proof[0];
-    shared->proof[1] = proof[1];
-    shared->is_wanted = true;
-    doorbell_ring();
-    int connection = -1;
-    bool is_answered = false;
-    for (int64_t left, deadline = clock_ns() + INTRODUCTION_TIMEOUT_NS;
-         !is_answered && (left = deadline - clock_ns()) > 0;) {
-        uint64_t shown[IPC_SECRET_WORDS];
-        bool has_caller =
-            poll(&(struct pollfd){listener, POLLIN, 0}, 1, (int)(left / NS_PER_MS)) > 0;
-        int manager = has_caller ? accept_trusted(listener) : -1;
-        if (manager < 0)
-            continue;
-        is_answered = socket_receive(manager, shown, sizeof shown, &connection) &&
-                      secrets_match(shown, proof);
-        if (!is_answered && connection >= 0)
-            close(connection);
-        connection = is_answered ? connection : -1;
-        close(manager);
-    }
-    close(listener);
-    if (!is_answered) // this stream leads to the client's
-        fputs("culvert: warn: an IPC handle cannot be opened while the server is down; start it "
-              "again\n",
-              stderr);
-    return connection;
 }
 
 static CUresult receive_pieces(int socket, struct block *block)
@@ -222,13 +91,11 @@ static CUresult receive_pieces(int socket, struct block *block)
     return result;
 }
 
-static CUresult import(CUdeviceptr *start, const struct ipc_handle *handle, int socket,
+static CUresult import(CUdeviceptr *start, const struct ticket *handle, int socket,
                        CUcontext context, CUdevice device)
 {
     struct offer offer;
-    limit_waits(socket, ANSWER_TIMEOUT_S);
-    if (!socket_send(socket, handle, sizeof *handle, -1) ||
-        !socket_receive(socket, &offer, sizeof offer, NULL) || !offer.size || offer.size > TIB ||
+    if (!socket_receive(socket, &offer, sizeof offer, NULL) || !offer.size || offer.size > TIB ||
         !offer.piece_bytes || offer.piece_bytes % FRAME_BYTES || offer.piece_bytes > TIB)
         return CUDA_ERROR_INVALID_HANDLE;
     blocks_lock();
@@ -254,7 +121,7 @@ static CUresult import(CUdeviceptr *start, const struct ipc_handle *handle, int 
 }
 
 // Only one context of each device may have it open.
-static CUresult open_again(CUdeviceptr *start, const struct ipc_handle *handle, CUcontext context,
+static CUresult open_again(CUdeviceptr *start, const struct ticket *handle, CUcontext context,
                            CUdevice device)
 {
     CUresult result = CUDA_ERROR_NOT_FOUND;
@@ -276,13 +143,13 @@ static CUresult open_handle(CUdeviceptr *start, CUipcMemHandle bytes, unsigned f
                             __typeof__(cuIpcOpenMemHandle) *open_natively)
 {
     static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
-    struct ipc_handle handle;
+    struct ticket handle;
     CUdevice device;
     memcpy(&handle, &bytes, sizeof handle);
-    if (handle.magic != HANDLE_MAGIC)
+    if (handle.magic != ALLOCATION_TICKET)
         return open_natively(start, bytes, flags);
     CUcontext context = (CUcontext)objects_current_context().value;
-    if (!context || native_driver->cuCtxGetDevice(&device) || handle.exporter == own_name)
+    if (!context || native_driver->cuCtxGetDevice(&device) || peers_is_own(&handle))
         return CUDA_ERROR_INVALID_CONTEXT;
     if (!start || flags > CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS || !backing_gpu(device))
         return CUDA_ERROR_INVALID_VALUE;
@@ -290,9 +157,7 @@ static CUresult open_handle(CUdeviceptr *start, CUipcMemHandle bytes, unsigned f
     pthread_mutex_lock(&opening);
     CUresult result = open_again(start, &handle, context, device);
     if (result == CUDA_ERROR_NOT_FOUND) {
-        struct sockaddr_un place = ipc_socket_place(handle.exporter);
-        int socket =
-            own_account->terms.confined ? be_introduced(handle.exporter) : socket_connect(&place);
+        int socket = peers_present(&handle);
         result = socket < 0 ? CUDA_ERROR_INVALID_HANDLE
                             : import(start, &handle, socket, context, device);
         if (socket >= 0)

@@ -190,6 +190,9 @@ CUresult backed_cuPointerGetAttribute(void *output, CUpointer_attribute attribut
     if (facts.is_allocation && !span_holds(facts.span, address))
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result = native_driver->cuPointerGetAttribute(output, attribute, address);
+    if (result == CUDA_ERROR_NOT_SUPPORTED && output && facts.is_allocation &&
+        attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
+        result = (CUresult)(*(unsigned *)output = 0);
     if (!result)
         correct(output, attribute, &facts);
     return result;

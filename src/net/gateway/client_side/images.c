@@ -1,10 +1,12 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/clock.h"
 #include "net/gateway/common/bulk.h"
 #include "net/gateway/common/image_cache.h"
 #include "net/gateway/common/images.h"
 #include "net/gateway/common/session.h"
+#include "net/gateway/common/transfers.h"
 
 struct offer {
     struct offer *next;
@@ -12,11 +14,38 @@ struct offer {
     struct span pages; // as mapped here
     const uint8_t *image;
     size_t size;
+    enum image_kind kind;
     bool answered;
     bool wanted;
 };
 
-static struct offer *offers;
+// Both ends hash and copy the bytes, so it pays only on a link that is much slower than one hash.
+#define HASHING_COST 6
+#define HASH_SAMPLE_BYTES (256 * KIB)
+
+static struct offer *offers; // the oldest first
+static bool weights_are_kept = true;
+
+static double hash_ns_per_byte(void)
+{
+    static uint8_t zeros[HASH_SAMPLE_BYTES];
+    static int64_t least_ns;
+    for (int tries = least_ns ? 0 : 3; tries; tries--) {
+        int64_t began = clock_ns();
+        image_hash_of(zeros, sizeof zeros);
+        least_ns = (int64_t)min_u64(least_ns ? least_ns : NEVER, clock_ns() - began + 1);
+    }
+    return (double)least_ns / sizeof zeros;
+}
+
+static void judge_hashing(struct remote_page *page)
+{
+    double link = bulk_best_ns_per_byte();
+    if (page && link > 0)
+        page->hashing = weights_are_kept && link > HASHING_COST * hash_ns_per_byte()
+                            ? HASHING_PAYS
+                            : HASHING_DOES_NOT_PAY;
+}
 
 void images_offer(const struct memory_command *command, int file, struct remote_page *page)
 {
@@ -31,16 +60,23 @@ void images_offer(const struct memory_command *command, int file, struct remote_
         free(offer);
         return;
     }
-    *offer = (struct offer){.next = offers,
+    *offer = (struct offer){.kind = command->kind == COMMAND_WEIGHTS ? IMAGE_WEIGHTS : IMAGE_MODULE,
                             .argument = command->argument,
                             .pages = {(uintptr_t)mapped, pages.size},
                             .image = mapped + (command->span.start - pages.start),
                             .size = command->span.size};
-    offers = offer;
+    struct offer **end = &offers;
+    while (*end)
+        end = &(*end)->next;
+    *end = offer;
     struct image_hash hash = image_hash_of(offer->image, offer->size);
-    page->image_bytes_offered += offer->size;
-    session_send((struct packet){PACKET_IMAGE_OFFER, 0, command->argument, {0, offer->size}}, &hash,
-                 sizeof hash);
+    *(offer->kind == IMAGE_WEIGHTS ? &page->weight_bytes_offered : &page->image_bytes_offered) +=
+        offer->size;
+    if (offer->kind == IMAGE_WEIGHTS && transfers_inspect)
+        transfers_inspect(offer->image, offer->size);
+    session_send(
+        (struct packet){PACKET_IMAGE_OFFER, offer->kind, command->argument, {0, offer->size}},
+        &hash, sizeof hash);
 }
 
 void images_receive_answer(const struct packet *packet)
@@ -50,20 +86,24 @@ void images_receive_answer(const struct packet *packet)
         offer = offer->next;
     if (session_expect(offer, "an answer about a module")) {
         offer->answered = true;
-        offer->wanted = packet->number;
+        offer->wanted = packet->number & IMAGE_IS_WANTED;
+        weights_are_kept &=
+            offer->kind != IMAGE_WEIGHTS || !(packet->number & IMAGE_KIND_IS_NOT_KEPT);
     }
 }
 
 bool images_send_wanted(struct remote_page *page)
 {
     bool any = false;
+    judge_hashing(page);
     for (struct offer **link = &offers, *at; (at = *link);) {
         if (!at->answered) {
             link = &at->next;
             continue;
         }
         if (at->wanted) {
-            page->image_bytes_sent += at->size;
+            *(at->kind == IMAGE_WEIGHTS ? &page->weight_bytes_sent : &page->image_bytes_sent) +=
+                at->size;
             session_send((struct packet){PACKET_IMAGE, 0, at->argument}, NULL, 0);
             bulk_send(at->image, at->size);
         }

@@ -69,11 +69,12 @@ static bool obey_commands(void)
     for (struct memory_command command;
          commands.position + sizeof command <= commands_seen && !session_is_over();) {
         ring_read(&commands, &command, sizeof command);
-        int file = command.kind == COMMAND_MAP || command.kind == COMMAND_IMAGE
-                       ? take_file(command.argument)
-                       : -1;
-        if (command.kind == COMMAND_IMAGE)
+        bool is_image = command.kind == COMMAND_IMAGE || command.kind == COMMAND_WEIGHTS;
+        int file = command.kind == COMMAND_MAP || is_image ? take_file(command.argument) : -1;
+        if (is_image)
             images_offer(&command, file, page);
+        else if (command.kind == COMMAND_FORGET_WEIGHTS)
+            session_send((struct packet){.kind = PACKET_FORGET_WEIGHTS}, NULL, 0);
         else
             client_memory_obey(&command, file);
         if (file >= 0)

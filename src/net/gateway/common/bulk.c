@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/spans.h"
 #include "net/gateway/common/session.h"
+#include "protocol/memory_commands.h"
 
 #define LANDING_LIMIT 64
 
@@ -23,8 +24,33 @@ static uint64_t last_expected;
 static struct span landings[LANDING_LIMIT]; // of the latest expected transfers, by their number
 static struct leftover *leftovers;
 
+static struct {
+    int64_t busy_since; // zero while nothing is unacknowledged
+    int64_t busy_ns;
+    uint64_t bytes;
+    double best;
+} sample;
+
+double bulk_best_ns_per_byte(void)
+{
+    if (!sample.busy_since || link_bulk_sent(session_link) < last_sent)
+        return sample.best;
+    sample.busy_ns += clock_ns() - sample.busy_since;
+    sample.busy_since = 0;
+    if (sample.bytes >= LINK_SAMPLE_BYTES) {
+        double cost = (double)sample.busy_ns / (double)sample.bytes;
+        sample = (__typeof__(sample)){.best = sample.best > 0 && sample.best < cost ? sample.best
+                                                                                    : cost};
+    }
+    return sample.best;
+}
+
 void bulk_send(const void *bytes, size_t size)
 {
+    bulk_best_ns_per_byte();
+    if (!sample.busy_since)
+        sample.busy_since = clock_ns();
+    sample.bytes += size;
     last_sent = link_send_bulk(session_link, bytes, size);
 }
 

@@ -19,3 +19,7 @@ bool bulk_must_wait(const void *bytes, size_t size);
 // Unmaps pages once the transfers so far have finished.
 void unmap_after_bulk(void *pages, size_t size);
 void unmap_what_is_due(void);
+
+// The link's best so far, over the time in which it carried LINK_SAMPLE_BYTES; zero until then.
+// Call it whenever the link has had news.
+double bulk_best_ns_per_byte(void);

@@ -1,4 +1,5 @@
-// Module images cross by their hash, and their bytes only if the server lacks them.
+// Module images and parts of weights cross by their hash, and their bytes only if the server lacks
+// them.
 #pragma once
 #include "net/gateway/common/packet.h"
 #include "protocol/image_size.h"

@@ -26,15 +26,18 @@ enum packet_kind {
     PACKET_EXPOSE,      // the region at `argument`, of which explicit copies have used `span`
     PACKET_WATCH,       // when the fence at `argument` reaches `number`, send `span` and say so
     PACKET_RELEASE,     // when all bulk so far has landed, write `number` to that fence and say so
-    PACKET_IMAGE_OFFER, // the hash of the `span.size` bytes that the file `argument` is to hold
-    PACKET_IMAGE,       // they come as the next bulk transfer
+    PACKET_IMAGE_OFFER, // the hash of the `span.size` bytes that the file `argument` is to hold,
+                        // and
+                        // in `number` its image_kind
+    PACKET_FORGET_WEIGHTS,
+    PACKET_IMAGE, // they come as the next bulk transfer
 
     // From server to client.
     PACKET_WELCOME,      // a welcome, and for CUDA then the status page
     PACKET_STATUS,       // the part of that page that changes
     PACKET_TAKEN,        // channel `number` has had `argument` deferred calls taken
     PACKET_FENCE,        // the fence at `argument` has reached `number`
-    PACKET_IMAGE_ANSWER, // `number` is 1 if the file `argument` is wanted
+    PACKET_IMAGE_ANSWER, // `number` has the image_answer bits for the file `argument`
     PACKET_ANSWER,       // the next bytes of the answer to an inquiry; none at its end
 
     PACKET_EXITING, // from client to server: if the connection breaks now, nobody will come back
@@ -61,4 +64,14 @@ struct status_changes {
     uint32_t has_output;
     uint32_t waits_for_room;
     uint32_t channel_limit;
+};
+
+enum image_kind {
+    IMAGE_MODULE,
+    IMAGE_WEIGHTS,
+};
+
+enum image_answer {
+    IMAGE_IS_WANTED = 1,
+    IMAGE_KIND_IS_NOT_KEPT = 2,
 };

@@ -22,6 +22,7 @@ enum stage {
 struct image {
     struct image *next;
     enum stage stage;
+    enum image_kind kind;
     uint64_t argument;
     size_t size;
     struct image_hash hash;
@@ -43,14 +44,17 @@ void images_start(void (*to_worker)(uint64_t id, int file))
 static void take_offer(struct image **end, const struct packet *packet, size_t payload_size)
 {
     if (!session_expect(!*end && payload_size == sizeof(struct image_hash) &&
-                            arriving_count < ARRIVING_LIMIT,
+                            packet->number <= IMAGE_WEIGHTS && arriving_count < ARRIVING_LIMIT,
                         "an offer of a module"))
         return;
     if (!(*end = calloc(1, sizeof **end))) {
         session_fail("the server's gateway ran out of memory");
         return;
     }
-    **end = (struct image){.argument = packet->argument, .size = packet->span.size, .file = -1};
+    **end = (struct image){.kind = packet->number,
+                           .argument = packet->argument,
+                           .size = packet->span.size,
+                           .file = -1};
     memcpy(&(*end)->hash, packet->payload, payload_size);
     arriving_count++;
 }
@@ -82,7 +86,7 @@ static bool make_room(struct image *image)
                  image->size, REMOTE_IMAGE_SIZE_LIMIT / GIB);
         return false;
     }
-    if ((image->file = image_cache_find(&image->hash, image->size)) >= 0)
+    if ((image->file = image_cache_find(image->kind, &image->hash, image->size)) >= 0)
         return false;
     if (host_lack_for(arriving_bytes + image->size))
         return false;
@@ -101,7 +105,7 @@ static void keep_landed(struct image *image)
 {
     struct image_hash found = image_hash_of(image->bytes, image->size);
     if (session_expect(memcmp(&found, &image->hash, sizeof found) == 0, "a module's hash"))
-        image_cache_add(&found, image->bytes, image->size);
+        image_cache_add(image->kind, &found, image->bytes, image->size);
     munmap(image->bytes, image->size);
     arriving_bytes -= image->size;
 }
@@ -116,7 +120,9 @@ bool images_answer_and_collect(void)
             keep_landed(at);
         } else if (at->stage == OFFERED) {
             is_done = !make_room(at);
-            session_send((struct packet){PACKET_IMAGE_ANSWER, !is_done, at->argument}, NULL, 0);
+            uint32_t answer = (is_done ? 0 : IMAGE_IS_WANTED) |
+                              (image_cache_keeps(at->kind) ? 0 : IMAGE_KIND_IS_NOT_KEPT);
+            session_send((struct packet){PACKET_IMAGE_ANSWER, answer, at->argument}, NULL, 0);
             at->stage = WANTED;
         }
         if (!is_done) {

@@ -127,6 +127,9 @@ static bool receive_for_cuda(const struct packet *packet, size_t size)
         client_is_exiting = true;
         link_expect_end(session_link);
         return true;
+    case PACKET_FORGET_WEIGHTS:
+        image_cache_empty(IMAGE_WEIGHTS);
+        return true;
     case PACKET_IMAGE_OFFER:
     case PACKET_IMAGE:
         return images_receive(packet, size);
