@@ -117,3 +117,8 @@ CUresult cuDriverGetVersion(int *version)
 {
     return ANSWER(version, CUDA_VERSION);
 }
+
+bool is_addition(unsigned attribute, unsigned first_unknown)
+{
+    return getenv("CULVERT_SIM_NEWER") && attribute - first_unknown < 16;
+}

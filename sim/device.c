@@ -1,4 +1,5 @@
 #include "device.h"
+#include "log.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -173,7 +174,10 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice dev
 {
     ENTER(NEED_INIT);
     TRY(device_check(device));
-    REQUIRE(which > 0 && which < CU_DEVICE_ATTRIBUTE_MAX, INVALID_VALUE);
+    if (is_addition(which, CU_DEVICE_ATTRIBUTE_MAX))
+        return ANSWER(value, 1);
+    if (which <= 0 || which >= CU_DEVICE_ATTRIBUTE_MAX)
+        return log_failure(CUDA_ERROR_INVALID_VALUE, __func__);
     if (which == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)
         return ANSWER(value, sim_device_bus(visible[device]));
     return ANSWER(value, attributes[which]);

@@ -84,6 +84,8 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute which, voi
 {
     ENTER(NEED_INIT);
     REQUIRE(is_pool(pool), INVALID_VALUE);
+    if (is_addition(which, CU_MEMPOOL_ATTR_USED_MEM_HIGH + 1))
+        return ANSWER((int *)value, 1);
     if (which == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
         return ANSWER((cuuint64_t *)value, pool->release_threshold);
     bool reserved = which == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;

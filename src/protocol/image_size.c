@@ -4,6 +4,9 @@
 #include <stdbool.h>
 
 #define FATBIN_MAGIC "\x50\xed\x55\xba"
+#define TILE_IR_MAGIC "\x7fTileIR"
+#define TILE_IR_HEADER_BYTES 12 // the magic, a zero and the version
+#define TILE_IR_ALIGNED 0x80
 #define SECTION_LIMIT (1 << 24)
 #define DAMAGED UINT64_MAX // beyond any bound
 
@@ -65,6 +68,34 @@ static uint64_t fatbin_size(const char *image, size_t bound)
     return max_u64(sizeof header, end_of(header.header_size, header.contents_size));
 }
 
+// Seven bits in each byte, the lowest first.
+static uint64_t take_varint(const uint8_t *image, uint64_t *at, size_t bound)
+{
+    uint64_t value = 0;
+    for (unsigned shift = 0; shift < 64 && *at < bound; shift += 7) {
+        value |= (uint64_t)(image[*at] & 0x7f) << shift;
+        if (!(image[(*at)++] & 0x80))
+            return value;
+    }
+    return DAMAGED;
+}
+
+// Sections follow the header until a zero byte. Each has a kind, a length and maybe an alignment.
+static uint64_t tile_ir_size(const uint8_t *image, size_t bound)
+{
+    for (uint64_t at = TILE_IR_HEADER_BYTES; at < bound;) {
+        uint8_t kind = image[at++];
+        if (!kind)
+            return at;
+        uint64_t length = take_varint(image, &at, bound);
+        uint64_t alignment = kind & TILE_IR_ALIGNED ? take_varint(image, &at, bound) : 1;
+        if (!alignment || alignment > UINT32_MAX)
+            return DAMAGED;
+        at = end_of(end_of(at, (alignment - at % alignment) % alignment), length);
+    }
+    return DAMAGED;
+}
+
 // It stops at a zero byte, after which short PTX has no more.
 static bool starts_with(const char *image, size_t bound, const char *magic)
 {
@@ -73,8 +104,9 @@ static bool starts_with(const char *image, size_t bound, const char *magic)
 
 size_t image_size(const void *image, size_t bound)
 {
-    uint64_t size = starts_with(image, bound, ELFMAG)         ? elf_size(image, bound)
-                    : starts_with(image, bound, FATBIN_MAGIC) ? fatbin_size(image, bound)
-                                                              : strnlen(image, bound) + 1;
+    uint64_t size = starts_with(image, bound, ELFMAG)          ? elf_size(image, bound)
+                    : starts_with(image, bound, FATBIN_MAGIC)  ? fatbin_size(image, bound)
+                    : starts_with(image, bound, TILE_IR_MAGIC) ? tile_ir_size(image, bound)
+                                                               : strnlen(image, bound) + 1;
     return size <= bound ? size : 0;
 }

@@ -149,6 +149,11 @@ CUresult cvAddStreamCallback(CUstream stream, uint64_t callback, unsigned flags)
 CUresult cvCreateUserObject(CUuserObject *object, uint64_t callback, unsigned count,
                             unsigned flags);
 CUresult cvWatchLogs(uint64_t callback, CUlogsCallbackHandle *handle);
+
+// Takes a line that the driver logged while this channel's latest call failed. It is not found if
+// there is no more.
+CUresult cvTakeLog(uint64_t *callback, CUlogLevel *level, char *text, size_t capacity,
+                   size_t *length);
 CUresult cvWatchDevice(CUdevice device, uint64_t callback, CUasyncCallbackHandle *handle);
 
 // For calls that export or import a file descriptor.

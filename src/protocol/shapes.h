@@ -25,8 +25,11 @@ static inline size_t tensor_rank(uint32_t rank, uint32_t omitted)
     return rank > omitted && rank <= TENSOR_RANK_LIMIT ? rank - omitted : 0;
 }
 
+// Zero if it is unknown, and so refused.
 static inline size_t pool_attribute_size(CUmemPool_attribute attribute)
 {
+    if ((unsigned)attribute > CU_MEMPOOL_ATTR_USED_MEM_HIGH)
+        return 0;
     return attribute < CU_MEMPOOL_ATTR_RELEASE_THRESHOLD ? sizeof(int) : sizeof(cuuint64_t);
 }
 

@@ -11,6 +11,8 @@
 
 #define UUID_TEXT_BYTES (2 * sizeof(CUuuid) + 1)
 #define UNKNOWN_TABLES_NAMED 64
+// The first that CUPTI and NVIDIA's other tools ask for.
+#define TOOLS_TABLE_ID "\x2c\x8e\x0a\xd8\x07\x10\xab\x4e\x90\xdd\x54\x71\x9f\xe5\xf7\x4b"
 
 enum table_number {
     RUNTIME,
@@ -201,7 +203,14 @@ static void name_unknown_table(const CUuuid *id)
     static _Atomic uint64_t said[UNKNOWN_TABLES_NAMED];
     uint64_t hash = hash_bytes(0, id, sizeof *id);
     char text[UUID_TEXT_BYTES];
-    if (atomic_exchange(&said[hash % UNKNOWN_TABLES_NAMED], hash) != hash)
+    if (atomic_exchange(&said[hash % UNKNOWN_TABLES_NAMED], hash) == hash)
+        return;
+    if (memcmp(id, TOOLS_TABLE_ID, sizeof *id) == 0)
+        log_warn(
+            "profilers, sanitizers and debuggers cannot see the GPU through culvert, so ignore "
+            "what they say of it; run them on the GPU's machine without culvert, or time "
+            "calls with `culvert run --trace`");
+    else
         log_warn("the private driver table %s is not supported", uuid_text(id->bytes, text));
 }
 

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "os/thread.h"
+#include "worker/api/callbacks.h"
 #include "worker/core/driver.h"
 #include "worker/core/status.h"
 #include "worker/objects/variables.h"
@@ -23,6 +24,7 @@ struct channel {
     struct channel_end end;
     uint64_t deferred_count;
     uint64_t report_count;
+    struct log_line *logs;
     bool any_thread; // may serve it, by its latest request
     // While its thread sleeps, where to put the channel that it is to serve instead, and the
     // position of the next request. Whoever takes the first out owns the channel.
@@ -196,10 +198,14 @@ static void serve_next(struct channel *channel)
     follow((const uint64_t *)request->in.end, header->follow_count);
 
     message_extend(&request->reply, sizeof(struct reply_header));
-    CUresult result = suspension_gate(header, request, run);
     bool deferred = header->flags & REQUEST_DEFERRED;
+    serving.logs = deferred || channel == channels[GATEWAY_CHANNEL] ? NULL : &channel->logs;
+    CUresult result = suspension_gate(header, request, run);
     if (result)
         status_note_failure(header->call, result, deferred);
+    if (channel->logs && header->call != CALL_cvTakeLog &&
+        (!result || result == CUDA_ERROR_NOT_READY || status->poison))
+        logs_relay(&channel->logs); // the client will not ask for them
     if (deferred) {
         counter_raise(&channel->end.memory->taken, ++channel->deferred_count);
     } else {
@@ -242,6 +248,7 @@ bool channel_add(uint64_t number, int file)
     request_init(&channel->request);
     message_init(&channel->message);
     channel->deferred_count = channel->report_count = 0;
+    channel->logs = NULL;
     channel->any_thread = false;
     channel->vacancy = NULL;
     channels[number] = channel;

@@ -1,5 +1,7 @@
 // An error comes from the call that caused it, and sticks only after a device fault.
 #include "cases.h"
+#include <atomic>
+#include <thread>
 
 static cudaError_t try_fold(uint32_t *word, dim3 grid, dim3 block, size_t shared = 0)
 {
@@ -132,4 +134,37 @@ CASE(a_fault_reaches_a_program_that_only_polls)
     store_word<<<1, 1, 0, stream>>>(device_words(1), 1);
     store_word<<<1, 1, 0, stream>>>(nullptr, 1);
     EXPECT(eventually([&] { return cudaStreamQuery(stream) == cudaErrorIllegalAddress; }));
+}
+
+static thread_local int lines_here;
+
+static void count_line(void *total, CUlogLevel, char *text, size_t)
+{
+    EXPECT(*text);
+    lines_here++;
+    ++*(std::atomic<int> *)total;
+}
+
+CASE(log_lines_reach_the_failing_threads_before_their_calls_return)
+{
+    std::atomic<int> total = 0, own = 0;
+    CUlogsCallbackHandle handle;
+    auto fail = [] {
+        int value;
+        lines_here = 0;
+        EXPECT_EQ(cuDeviceGetAttribute(&value, (CUdevice_attribute)9999, 0),
+                  CUDA_ERROR_INVALID_VALUE);
+        return lines_here;
+    };
+    auto fail_often = [&] {
+        for (int i = 0; i < 20; i++, own += lines_here)
+            EXPECT(fail());
+    };
+    OK(cuInit(0));
+    OK(cuLogsRegisterCallback(count_line, &total, &handle));
+    std::thread other(fail_often);
+    fail_often();
+    other.join();
+    OK(cuLogsUnregisterCallback(handle));
+    EXPECT(!fail() && total == own);
 }

@@ -37,3 +37,16 @@ TEST(damaged_headers_neither_wrap_around_nor_loop)
     EXPECT(!image_size(&wrapping, IMAGE_SIZE_LIMIT));
     EXPECT(!image_size(fatbin, IMAGE_SIZE_LIMIT));
 }
+
+TEST(tile_ir_runs_past_its_zero_bytes_to_the_end_of_its_sections)
+{
+    uint8_t image[256] = "\x7fTileIR\0\x0d\x01\0\0" // the header
+                         "\x02\x03\0\0\0"           // three bytes
+                         "\x81\x82\x01\x08";        // 130 more, at a multiple of 8
+    size_t size = 24 + 130 + 1;
+    EXPECT(image_size(image, sizeof image) == size && image_size(image, size) == size);
+    for (size_t bound = 0; bound < size; bound++)
+        EXPECT(!image_size(image, bound));
+    image[20] = 0;
+    EXPECT(!image_size(image, sizeof image));
+}

@@ -10,6 +10,7 @@
 #include "os/thread.h"
 
 #define LASTING_BIT ((uint64_t)1 << 63)
+#define LOG_LINE_BYTES (16 * KIB)
 
 enum callback_kind {
     HOST_FUNCTION,
@@ -211,10 +212,26 @@ CUresult client_cuUserObjectCreate(CUuserObject *object, void *data, CUhostFn de
                : why_no_number(destroy);
 }
 
+// As natively, the lines of a failing call reach the program on its thread, before it returns.
+static void fetch_logs(void)
+{
+    char text[LOG_LINE_BYTES];
+    struct callback callback;
+    uint64_t number;
+    CUlogLevel level;
+    size_t length;
+    while (!rpc_cvTakeLog(&number, &level, text, sizeof text, &length)) {
+        text[sizeof text - 1] = '\0';
+        if (find(number, &callback, false) && callback.kind == LOG_CALLBACK)
+            run(&callback, (uint64_t[3]){level, length}, text);
+    }
+}
+
 CUresult client_cuLogsRegisterCallback(CUlogsCallback function, void *data,
                                        CUlogsCallbackHandle *handle)
 {
     uint64_t number = enrol(LOG_CALLBACK, function, data, true);
+    call_fetch_logs = fetch_logs;
     return number ? rpc_cvWatchLogs(number, handle) : why_no_number(function);
 }
 

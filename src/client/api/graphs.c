@@ -25,13 +25,14 @@ static void *now_alive(void)
 
 static CUresult settle_new(struct loan *loans, CUresult result, const CUgraphExec *executable)
 {
+    CUgraphExec made = !result && executable ? *executable : NULL;
     state_lock();
-    if (!result && executable && *executable) {
-        handle_map_take(&executables, (uintptr_t)*executable);
-        handle_map_put(&executables, (uintptr_t)*executable, now_alive());
+    if (made) {
+        handle_map_take(&executables, (uintptr_t)made);
+        handle_map_put(&executables, (uintptr_t)made, now_alive());
     }
     state_unlock();
-    return loans_settle(loans, result, result ? NULL : *executable, NULL);
+    return loans_settle(loans, result, made, NULL);
 }
 
 CUresult client_cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, CUgraphNode *culprit,

@@ -14,6 +14,7 @@
 #define OUTPUT_PIECE_BYTES (4 * KIB)
 
 struct call_hook call_hook;
+void (*_Atomic call_fetch_logs)(void);
 
 static pthread_key_t exit_key;
 
@@ -151,6 +152,9 @@ static CUresult send_in_step(struct call *call)
         call_hook.after(call, result);
     if (connection.status->has_output && call->number != CALL_cvTakeOutput)
         print_device_output();
+    if (result && result != CUDA_ERROR_NOT_READY && call_fetch_logs &&
+        call->number != CALL_cvTakeLog)
+        call_fetch_logs();
     return result;
 }
 

@@ -34,6 +34,9 @@ struct call_hook {
 
 extern struct call_hook call_hook;
 
+// Runs after each failure of a call that waited, once the program watches the driver's log.
+extern void (*_Atomic call_fetch_logs)(void);
+
 static inline void call_begin(struct call *call, enum call_number number)
 {
     memset(call, 0, offsetof(struct call, message));

@@ -1,6 +1,7 @@
 #include "worker/api/callbacks.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "os/thread.h"
@@ -10,7 +11,7 @@
 #include "worker/objects/variables.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // held for a whole callback
-// Apart from `lock`, which relay_log takes for a sign that a callback is running.
+// Apart from `lock`, which logs_relay takes for a sign that a callback is running.
 static pthread_mutex_t connecting = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t connected = PTHREAD_COND_INITIALIZER;
 static struct channel_end channel;
@@ -67,38 +68,66 @@ static void relay_stream_callback(CUstream stream, CUresult result, void *callba
     relay((struct callback_request){(uintptr_t)callback, {(uintptr_t)stream, result}}, NULL);
 }
 
-struct late_log {
+struct log_line {
+    struct log_line *next;
     struct callback_request request;
     char text[];
 };
 
 static void *relay_late_log(void *argument)
 {
-    struct late_log *log = argument;
-    relay(log->request, log->text);
-    free(log);
+    struct log_line *line = argument;
+    relay(line->request, line->text);
+    free(line);
     return NULL;
 }
 
-// The failing call must not wait for a host function, which may be waiting for it.
-static void relay_log(void *callback, CUlogLevel level, char *text, size_t length)
+// The call must not wait for a host function, which may be waiting for it.
+void logs_relay(struct log_line **lines)
 {
-    struct callback_request request = {(uintptr_t)callback, {level, length}};
-    if (driver_is_quiet || !text)
+    for (struct log_line *line; (line = *lines);) {
+        *lines = line->next;
+        if (pthread_mutex_trylock(&lock) == 0) {
+            relay_locked(&line->request, line->text);
+            pthread_mutex_unlock(&lock);
+        } else if (thread_start("culvert-log", relay_late_log, line)) {
+            continue;
+        }
+        free(line);
+    }
+}
+
+static void keep_log(void *callback, CUlogLevel level, char *text, size_t length)
+{
+    struct log_line *line =
+        driver_is_quiet || !text ? NULL : malloc(sizeof *line + strlen(text) + 1);
+    if (!line)
         return;
-    if (pthread_mutex_trylock(&lock) == 0) {
-        relay_locked(&request, text);
-        pthread_mutex_unlock(&lock);
+    *line = (struct log_line){.request = {(uintptr_t)callback, {level, length}}};
+    memcpy(line->text, text, strlen(text) + 1);
+    if (!serving.logs) {
+        logs_relay(&line);
         return;
     }
-    size_t size = strlen(text) + 1;
-    struct late_log *log = malloc(sizeof *log + size);
-    if (!log)
-        return;
-    log->request = request;
-    memcpy(log->text, text, size);
-    if (!thread_start("culvert-log", relay_late_log, log))
-        free(log);
+    struct log_line **end = serving.logs;
+    while (*end)
+        end = &(*end)->next;
+    *end = line;
+}
+
+CUresult worker_cvTakeLog(uint64_t *callback, CUlogLevel *level, char *text, size_t capacity,
+                          size_t *length)
+{
+    struct log_line *line = serving.logs ? *serving.logs : NULL;
+    if (!line || !callback || !level || !text || !length)
+        return CUDA_ERROR_NOT_FOUND;
+    *callback = line->request.callback;
+    *level = (CUlogLevel)line->request.arguments[0];
+    *length = line->request.arguments[1];
+    snprintf(text, capacity, "%s", line->text);
+    *serving.logs = line->next;
+    free(line);
+    return CUDA_SUCCESS;
 }
 
 static void relay_notification(CUasyncNotificationInfo *notice, void *callback,
@@ -128,7 +157,7 @@ CUresult worker_cvCreateUserObject(CUuserObject *object, uint64_t callback, unsi
 
 CUresult worker_cvWatchLogs(uint64_t callback, CUlogsCallbackHandle *handle)
 {
-    return driver->cuLogsRegisterCallback(relay_log, (void *)callback, handle);
+    return driver->cuLogsRegisterCallback(keep_log, (void *)callback, handle);
 }
 
 CUresult worker_cvWatchDevice(CUdevice device, uint64_t callback, CUasyncCallbackHandle *handle)

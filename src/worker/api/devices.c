@@ -28,6 +28,9 @@ static const CUdevice_attribute masked[] = {
 
 CUresult worker_cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
+    // A newer driver must refuse its additions, which may promise what culvert cannot honour.
+    if ((unsigned)attribute >= CU_DEVICE_ATTRIBUTE_MAX)
+        attribute = INT32_MAX;
     CUresult result = driver->cuDeviceGetAttribute(value, attribute, device);
     for (size_t i = 0; !result && i < COUNT_OF(masked); i++)
         if (masked[i] == attribute)

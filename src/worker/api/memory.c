@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include "protocol/shapes.h"
 #include "worker/backing/peers.h"
 #include "worker/core/driver.h"
 #include "worker/core/files.h"
@@ -114,4 +115,17 @@ CUresult worker_cvImportTicket(CUmemGenericAllocationHandle *memory, CUmemoryPoo
                                                                     DESCRIPTOR_HANDLE);
     close((int)descriptor);
     return result;
+}
+
+// A newer driver has more attributes, for whose values the request has no room.
+CUresult worker_cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
+{
+    return pool_attribute_size(attribute) ? driver->cuMemPoolSetAttribute(pool, attribute, value)
+                                          : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult worker_cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
+{
+    return pool_attribute_size(attribute) ? driver->cuMemPoolGetAttribute(pool, attribute, value)
+                                          : CUDA_ERROR_INVALID_VALUE;
 }

@@ -8,9 +8,10 @@
 #include "worker/backing/digests.h"
 #include "worker/backing/waits.h"
 
-#define STEP_PIECES 16  // of full size, in one call of moves_in
-#define QUEUED_PIECES 3 // of full size: enough to keep the bus busy while one is unmapped
-#define EVENT_COUNT 64
+// Memory moves in rounds of so many pieces of full size. A round maps or unmaps only while none of
+// its copies is under way, since either holds up the other.
+#define ROUND_IN_PIECES 16
+#define ROUND_OUT_PIECES 8 // fewer, since another client may be waiting for the first of them
 
 // A context of its own would take half a GiB, so the worker borrows one of the client's.
 struct mover {
@@ -227,30 +228,17 @@ static void finish_leaving(struct move *move)
     piece_evict(move->block, move->piece);
 }
 
-// Each piece is freed as soon as it has arrived, for the client that is coming in.
 static CUresult copy_all_out(const struct mover *mover, struct move *moves, size_t count)
 {
-    const struct driver *cuda = native_driver;
-    CUevent events[EVENT_COUNT] = {0};
     CUresult result = CUDA_SUCCESS;
-    uint64_t limit = QUEUED_PIECES * backing_gpu(mover->device)->piece_bytes;
-    uint64_t queued = 0;
     for (size_t sent = 0, done = 0; !result && done < count;) {
-        if (sent < count && queued < limit && sent - done < EVENT_COUNT) {
-            CUevent *event = &events[sent % EVENT_COUNT];
-            if (!*event)
-                result = cuda->cuEventCreate(event, CU_EVENT_DISABLE_TIMING);
-            if (!result && !(result = copy_out(mover, &moves[sent])))
-                result = cuda->cuEventRecord(*event, mover->stream);
-            queued += moves[sent++].place.size;
-        } else if (!(result = cuda->cuEventSynchronize(events[done % EVENT_COUNT]))) {
-            queued -= moves[done].place.size;
+        uint64_t left = ROUND_OUT_PIECES * backing_gpu(mover->device)->piece_bytes;
+        for (; !result && sent < count && left; left = sub_sat(left, moves[sent++].place.size))
+            result = copy_out(mover, &moves[sent]);
+        result = native_driver->cuStreamSynchronize(mover->stream) ?: result;
+        while (!result && done < sent)
             finish_leaving(&moves[done++]);
-        }
     }
-    cuda->cuStreamSynchronize(mover->stream);
-    for (size_t i = 0; i < EVENT_COUNT && events[i]; i++)
-        cuda->cuEventDestroy_v2(events[i]);
     return result;
 }
 
@@ -305,7 +293,7 @@ static void expect_success(CUresult result)
     _exit(EXIT_FAILURE);
 }
 
-static bool start_arriving(const struct mover *mover, struct move *move)
+static bool attach(struct move *move)
 {
     struct piece *piece = move->piece;
     if (piece_attach(move->block, piece))
@@ -315,13 +303,18 @@ static bool start_arriving(const struct mover *mover, struct move *move)
         piece_evict(move->block, piece);
         return false;
     }
+    return true;
+}
+
+static void copy_in(const struct mover *mover, const struct move *move)
+{
+    const struct piece *piece = move->piece;
     for (size_t at = 0, run; at < piece_frames(piece); at += run) {
         run = store_run(piece->copy + at, piece_frames(piece) - at, mover->context);
         expect_success(native_driver->cuMemcpyHtoDAsync_v2(move->place.start + at * FRAME_BYTES,
                                                            piece->copy[at].bytes, run * FRAME_BYTES,
                                                            mover->stream));
     }
-    return true;
 }
 
 // It asks first, since the driver takes long to refuse.
@@ -351,12 +344,13 @@ uint64_t moves_in(CUdevice device)
             if (block->pieces[i].memory)
                 continue;
             moves[count] = (struct move){.block = block, .piece = &block->pieces[i]};
-            goes_on = moved < STEP_PIECES * backing_gpu(device)->piece_bytes &&
-                      has_room(&available, block->pieces[i].span.size) &&
-                      start_arriving(mover, &moves[count]);
+            goes_on = moved < ROUND_IN_PIECES * backing_gpu(device)->piece_bytes &&
+                      has_room(&available, block->pieces[i].span.size) && attach(&moves[count]);
             moved += goes_on ? moves[count++].place.size : 0;
         }
     }
+    for (size_t i = 0; i < count; i++)
+        copy_in(mover, &moves[i]);
     if (count)
         expect_success(native_driver->cuStreamSynchronize(mover->stream));
     while (count)

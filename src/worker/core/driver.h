@@ -60,6 +60,7 @@ CUresult describe_function(CUfunction function, bool is_kernel, struct function_
 // About the request that this thread is serving.
 struct serving {
     bool is_deferred;       // so it must not be refused, which would poison the client
+    struct log_line **logs; // where to keep what the driver logs, if the client waits for the call
     bool ends_thread;       // the channel is to get a new one afterwards
     struct span buffers[2]; // of the request, while a copy uses them as pageable memory
 };

@@ -41,9 +41,40 @@ CUresult admit_memory_operation_node(const CUDA_BATCH_MEM_OP_NODE_PARAMS *node)
     return admit_context(node->ctx);
 }
 
+#define FIELDS_END(member, last)                                                                   \
+    (offsetof(CUgraphNodeParams, member.last) + sizeof((CUgraphNodeParams){0}.member.last))
+
+static const size_t known_bytes[] = {
+    [CU_GRAPH_NODE_TYPE_KERNEL] = FIELDS_END(kernel, ctx),
+    [CU_GRAPH_NODE_TYPE_MEMCPY] = FIELDS_END(memcpy, copyParams),
+    [CU_GRAPH_NODE_TYPE_MEMSET] = FIELDS_END(memset, ctx),
+    [CU_GRAPH_NODE_TYPE_HOST] = FIELDS_END(host, userData),
+    [CU_GRAPH_NODE_TYPE_GRAPH] = FIELDS_END(graph, ownership),
+    [CU_GRAPH_NODE_TYPE_EMPTY] = offsetof(CUgraphNodeParams, reserved1),
+    [CU_GRAPH_NODE_TYPE_WAIT_EVENT] = FIELDS_END(eventWait, event),
+    [CU_GRAPH_NODE_TYPE_EVENT_RECORD] = FIELDS_END(eventRecord, event),
+    [CU_GRAPH_NODE_TYPE_MEM_ALLOC] = FIELDS_END(alloc, dptr),
+    [CU_GRAPH_NODE_TYPE_MEM_FREE] = FIELDS_END(free, dptr),
+    [CU_GRAPH_NODE_TYPE_BATCH_MEM_OP] = FIELDS_END(memOp, flags),
+    [CU_GRAPH_NODE_TYPE_CONDITIONAL] = FIELDS_END(conditional, ctx),
+};
+
+// cuda.h demands zeros after a node's fields. A newer driver would find more fields there, and
+// handles among them.
+static bool has_unknown_fields(const CUgraphNodeParams *node)
+{
+    static const CUgraphNodeParams zeros;
+    if ((unsigned)node->type >= COUNT_OF(known_bytes))
+        return true;
+    size_t known = round_up(known_bytes[node->type], sizeof(void *));
+    return memcmp((const char *)node + known, &zeros, sizeof zeros - known) != 0;
+}
+
 CUresult admit_any_node(CUgraphNodeParams *node)
 {
     CUresult result;
+    if (has_unknown_fields(node))
+        return CUDA_ERROR_INVALID_VALUE;
     switch (node->type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
         return admit_kernel(node->kernel.func, &node->kernel.kern, &node->kernel.ctx);
