@@ -32,8 +32,11 @@ include_directories(src ${GENERATED_DIR})
 include_directories(SYSTEM ${CUDA_INCLUDE_DIR} ${NVML_INCLUDE_DIR})
 
 set(parts gen src sim)
+if(NOT SKBUILD OR CULVERT_RELEASE_DEPS)
+  list(APPEND parts src/mem)
+endif()
 if(NOT SKBUILD AND NOT CULVERT_RELEASE_DEPS)
-  list(APPEND parts src/mem bench tests)
+  list(APPEND parts bench tests)
 endif()
 if(NOT CULVERT_SANITIZE)
   list(APPEND parts packaging)
@@ -42,7 +45,7 @@ foreach(part ${parts})
   add_subdirectory(${part})
 endforeach()
 
-if(TARGET mem AND NOT CULVERT_SANITIZE)
+if(TARGET mem AND NOT CULVERT_SANITIZE AND NOT CULVERT_RELEASE_DEPS)
   add_custom_command(OUTPUT layers-checked COMMAND ${CMAKE_SOURCE_DIR}/scripts/check-layers ${CMAKE_BINARY_DIR}
     COMMAND ${CMAKE_COMMAND} -E touch layers-checked
     DEPENDS src/layers.txt culvert culvert-gateway culvert-worker culvert-nvml-worker cuda-client nvml-client mem)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,6 +13,14 @@ from harness import PATIENCE, ROOT
 SYSROOT = ROOT / ".deps/release/libraries/x86_64-conda-linux-gnu/sysroot"
 GLIBC_LIBRARIES = {"libc", "libdl", "libm", "libpthread", "librt", "ld-linux-x86-64"}
 DEMO_PASSED = "1048576 of 1048576 results are right"
+MEM_EXAMPLE_OUTPUT = """\
+send 5 bytes of host memory
+send 1048576 bytes of device memory
+  the card registers 1048576 bytes
+send 200 bytes of device memory
+free the buffer
+  the card deregisters 1048576 bytes
+"""
 BUILD_PATIENCE = 30 * PATIENCE
 
 
@@ -55,6 +64,17 @@ def assert_runs_demo(build, prefix):
     said = output_of(prefix / "bin/culvert", "run", "--sim", "--", build.root / "examples/saxpy")
     assert f"library: {prefix}/lib/culvert/libcuda.so.1\n" in said
     assert DEMO_PASSED in said
+
+
+def assert_builds_mem_example(build, prefix):
+    """From the installed files alone, but for NVIDIA's headers."""
+    source, example = prefix / "share/doc/libculvert-mem-dev/examples/mem.c", prefix / "mem"
+    paths = {"PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig", "LD_LIBRARY_PATH": f"{prefix}/lib"}
+    flags = output_of("pkg-config", "--cflags", "--libs", "culvert-mem", env=paths)
+    driver = [f"-I{build.cached('CUDA_INCLUDE_DIR')}", f"-L{prefix}/lib/culvert", "-lcuda"]
+    output_of("cc", source, "-o", example, *shlex.split(flags), *driver, cwd="/")
+    said = output_of(prefix / "bin/culvert", "run", "--sim", "--", example, cwd="/", env=paths)
+    assert said == MEM_EXAMPLE_OUTPUT
 
 
 def assert_shadows_no_driver(root):

@@ -9,6 +9,7 @@ import pytest
 from harness import ROOT
 from installations import (
     SYSROOT,
+    assert_builds_mem_example,
     assert_needs_only_old_glibc,
     assert_runs_demo,
     assert_shadows_no_driver,
@@ -41,7 +42,7 @@ def test_an_installation_can_be_moved(build, tmp_path):
     search = {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
     flags = output_of("pkg-config", "--variable=prefix", "culvert-mem", env=search)
     assert Path(flags.strip().replace("\\ ", " ")).resolve() == prefix
-    assert {"include/culvert/mem.h", "lib/libculvert-mem.so.0"} <= files_in(prefix)
+    assert_builds_mem_example(build, prefix)
 
 
 @pytest.mark.parametrize("prefix", ["/usr", "/usr/local", "/"])

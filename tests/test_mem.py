@@ -7,19 +7,11 @@ import sys
 
 import pytest
 from harness import ROOT, assert_passes_silently
+from installations import MEM_EXAMPLE_OUTPUT
 
 SEEDS = {"TEST": [0], "PROPERTY": [1, 2]}
 LINKAGES = ["static", "shared"]  # of both the runtime and libculvert-mem
 MODES = ["bistro", "reloc"]
-
-EXAMPLE_OUTPUT = """\
-send 5 bytes of host memory
-send 1048576 bytes of device memory
-  the card registers 1048576 bytes
-send 200 bytes of device memory
-free the buffer
-  the card deregisters 1048576 bytes
-"""
 
 WITHOUT_DRIVER = """
 import ctypes, sys
@@ -128,4 +120,4 @@ def test_example_builds_with_pkg_config(build, linkage, tmp_path):
     source = ROOT / "examples/mem.c"
     assert_passes_silently(build.run(*compiler, source, *shlex.split(flags), *driver))
     result = build.run(example, env={"LD_LIBRARY_PATH": f"{build.sim_dir}:{build.root}/lib"})
-    assert (result.returncode, result.stdout, result.stderr) == (0, EXAMPLE_OUTPUT, "")
+    assert (result.returncode, result.stdout, result.stderr) == (0, MEM_EXAMPLE_OUTPUT, "")

@@ -10,7 +10,7 @@ from pathlib import Path
 SOCKET = "unix:/run/culvert/socket"
 AS_ALICE = ["setpriv", "--reuid=alice", "--regid=alice", "--init-groups"]
 THROUGH = ["culvert", "run", "--server", SOCKET, "--"]
-DEBS = sorted(glob.glob("/trial/*.deb"))
+DEBS = sorted(glob.glob("/trial/culvert-*.deb"))
 
 
 def run(*command, succeeds=True):

@@ -12,6 +12,7 @@ from installations import (
     BUILD_PATIENCE,
     DEMO_PASSED,
     SYSROOT,
+    assert_builds_mem_example,
     assert_needs_only_old_glibc,
     assert_runs_demo,
     assert_shadows_no_driver,
@@ -42,8 +43,10 @@ def release(build, tmp_path_factory):
 @pytest.fixture(params=["debs", "release"])
 def packages(request, build):
     program("dpkg")
-    client, server = sorted(request.getfixturevalue(request.param).glob("*.deb"))
-    return client, server
+    found = sorted(request.getfixturevalue(request.param).glob("*.deb"))
+    names = [package.name.split("_")[0] for package in found]
+    assert names == ["culvert-client", "culvert-server", "libculvert-mem-dev", "libculvert-mem"]
+    return found
 
 
 @pytest.fixture
@@ -75,11 +78,17 @@ def assert_pip_installs(build, environment, *words, cwd="/"):
 
 
 def test_the_debs_run_the_demo_and_shadow_no_driver(build, packages, tmp_path):
-    for package in packages:
+    for package in packages[:2]:
         output_of("dpkg-deb", "--extract", package, tmp_path)
         assert not re.search("shlibs|triggers", output_of("dpkg-deb", "--info", package))
     assert_runs_demo(build, tmp_path / "usr")
     assert_shadows_no_driver(tmp_path)
+
+
+def test_the_example_of_libculvert_mem_builds_from_the_debs(build, packages, tmp_path):
+    for package in packages:
+        output_of("dpkg-deb", "--extract", package, tmp_path)
+    assert_builds_mem_example(build, tmp_path / "usr")
 
 
 def test_the_client_deb_needs_only_libc_and_openssl(packages):
@@ -122,6 +131,10 @@ def unpacked(release, tmp_path):
     prefix.mkdir()
     output_of("tar", "--extract", "--strip-components=1", "--file", tarball, "-C", prefix)
     return prefix
+
+
+def test_the_example_of_libculvert_mem_builds_from_the_tarball(build, unpacked):
+    assert_builds_mem_example(build, unpacked)
 
 
 def test_all_of_a_release_keeps_to_glibc_2_28(unpacked):
