@@ -2,16 +2,33 @@
 # scripts/get-dependencies fetched comes first, since the machine's may be of another release.
 set(DEPS_DIR ${CMAKE_SOURCE_DIR}/.deps)
 
-find_program(NVCC_ON_PATH nvcc)
-get_filename_component(nvcc_folder "${NVCC_ON_PATH}" DIRECTORY)
-find_path(CUDA_INCLUDE_DIR cudaTypedefs.h REQUIRED NO_CMAKE_FIND_ROOT_PATH
-  HINTS ${DEPS_DIR}/nvidia/cu13 $ENV{CUDA_HOME} ${nvcc_folder}/.. /usr/local/cuda
-  PATH_SUFFIXES nvidia/cu13/include include)
-find_path(NVML_INCLUDE_DIR nvml.h REQUIRED NO_CMAKE_FIND_ROOT_PATH
-  HINTS ${CUDA_INCLUDE_DIR} ${DEPS_DIR}/nvidia/cu13/include)
+file(READ ${CMAKE_SOURCE_DIR}/pyproject.toml project_file)
+string(REGEX MATCH "nvidia-cuda-runtime==([0-9]+)\\.([0-9]+)" pinned "${project_file}")
+set(cuda_release ${CMAKE_MATCH_1}.${CMAKE_MATCH_2})
+math(EXPR cuda_version "${CMAKE_MATCH_1} * 1000 + ${CMAKE_MATCH_2} * 10")
+
+function(forget_headers_of_another_release)
+  if(EXISTS "${CUDA_INCLUDE_DIR}/cuda.h")
+    file(STRINGS ${CUDA_INCLUDE_DIR}/cuda.h matches REGEX "^#define CUDA_VERSION ${cuda_version}$")
+  endif()
+  if(NOT matches)
+    unset(CUDA_INCLUDE_DIR CACHE)
+    unset(NVML_INCLUDE_DIR CACHE)
+  endif()
+endfunction()
+
+forget_headers_of_another_release()
+find_path(CUDA_INCLUDE_DIR cudaTypedefs.h NO_CMAKE_FIND_ROOT_PATH
+  HINTS ${DEPS_DIR}/headers $ENV{CUDA_HOME} /usr/local/cuda PATH_SUFFIXES nvidia/cu13/include include)
+forget_headers_of_another_release()
+if(NOT CUDA_INCLUDE_DIR)
+  message(FATAL_ERROR "culvert needs the headers of CUDA ${cuda_release}. Build it with `make`, which "
+    "fetches them, or name their folder in CUDA_INCLUDE_DIR.")
+endif()
+find_path(NVML_INCLUDE_DIR nvml.h REQUIRED NO_CMAKE_FIND_ROOT_PATH HINTS ${CUDA_INCLUDE_DIR})
 
 # Only the examples and the tests need it.
-find_program(NVCC nvcc HINTS ${DEPS_DIR}/nvidia/cu13/bin ${CUDA_INCLUDE_DIR}/../bin)
+find_program(NVCC nvcc HINTS ${DEPS_DIR}/nvidia/cu13/bin $ENV{CUDA_HOME}/bin PATHS /usr/local/cuda/bin)
 
 if(SKBUILD)
   set(PYTHON ${Python_EXECUTABLE} CACHE FILEPATH "The Python for which pip has fetched pycparser")

@@ -7,6 +7,7 @@
 #include "checkpoint.h"
 #include "context.h"
 #include "device.h"
+#include "hardware.h"
 #include "ledger.h"
 
 pthread_mutex_t sim_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -115,10 +116,11 @@ CUresult cuInit(unsigned flags)
 
 CUresult cuDriverGetVersion(int *version)
 {
-    return ANSWER(version, CUDA_VERSION);
+    return ANSWER(version, sim_cuda_version());
 }
 
-bool is_addition(unsigned attribute, unsigned first_unknown)
+unsigned attribute_limit(unsigned in_13_0, unsigned in_headers)
 {
-    return getenv("CULVERT_SIM_NEWER") && attribute - first_unknown < 16;
+    int version = sim_cuda_version();
+    return version > CUDA_VERSION ? in_headers + 16 : version > 13000 ? in_headers : in_13_0;
 }

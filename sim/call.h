@@ -56,5 +56,5 @@ void *must_allocate(size_t size);
 // CULVERT_SIM_SKIP_UNKNOWN: kernels with no twin do nothing, instead of being missing.
 bool skipping_unknown(void);
 
-// CULVERT_SIM_NEWER: whether an attribute is one of a few that follow the last of cuda.h.
-bool is_addition(unsigned attribute, unsigned first_unknown);
+// The first attribute of some kind that the simulated release lacks.
+unsigned attribute_limit(unsigned in_13_0, unsigned in_headers);

@@ -174,10 +174,11 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice dev
 {
     ENTER(NEED_INIT);
     TRY(device_check(device));
-    if (is_addition(which, CU_DEVICE_ATTRIBUTE_MAX))
-        return ANSWER(value, 1);
-    if (which <= 0 || which >= CU_DEVICE_ATTRIBUTE_MAX)
+    const CUdevice_attribute first_new = CU_DEVICE_ATTRIBUTE_ATOMIC_REDUCTION_SUPPORTED;
+    if (which <= 0 || which >= attribute_limit(first_new, CU_DEVICE_ATTRIBUTE_MAX))
         return log_failure(CUDA_ERROR_INVALID_VALUE, __func__);
+    if (which >= first_new)
+        return ANSWER(value, 1);
     if (which == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)
         return ANSWER(value, sim_device_bus(visible[device]));
     return ANSWER(value, attributes[which]);

@@ -54,3 +54,9 @@ void sim_device_uuid_text(int physical, char text[SIM_UUID_TEXT_BYTES])
                            starts_group ? "-%02x" : "%02x", uuid[i]);
     }
 }
+
+int sim_cuda_version(void)
+{
+    const char *version = getenv("CULVERT_SIM_CUDA");
+    return version ? (int)strtol(version, NULL, 10) : 13000;
+}

@@ -23,3 +23,6 @@ static inline int sim_device_bus(int physical)
 {
     return physical + 1;
 }
+
+// The release of CUDA that the driver claims to be for.
+int sim_cuda_version(void);

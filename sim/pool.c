@@ -84,7 +84,12 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute which, voi
 {
     ENTER(NEED_INIT);
     REQUIRE(is_pool(pool), INVALID_VALUE);
-    if (is_addition(which, CU_MEMPOOL_ATTR_USED_MEM_HIGH + 1))
+    const CUmemPool_attribute first_new = CU_MEMPOOL_ATTR_ALLOCATION_TYPE;
+    REQUIRE(which < attribute_limit(first_new, CU_MEMPOOL_ATTR_LOCALITY_DOMAIN_ID + 1),
+            INVALID_VALUE);
+    if (which == CU_MEMPOOL_ATTR_MAX_POOL_SIZE)
+        return ANSWER((cuuint64_t *)value, 0);
+    if (which >= first_new)
         return ANSWER((int *)value, 1);
     if (which == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
         return ANSWER((cuuint64_t *)value, pool->release_threshold);

@@ -46,16 +46,17 @@ CUresult cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocatio
     return ANSWER(granularity, GRANULE);
 }
 
+static uint64_t next_reservation = FIRST_RESERVATION;
+
 // Zero on failure.
 static uint64_t hold_anywhere(uint64_t size, uint64_t alignment)
 {
-    static uint64_t hint = FIRST_RESERVATION;
-    char *held = mmap((void *)hint, size + alignment, PROT_NONE,
+    char *held = mmap((void *)next_reservation, size + alignment, PROT_NONE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (held == MAP_FAILED)
         return 0;
-    hint += size + alignment;
     size_t before = round_up((uintptr_t)held, alignment) - (uintptr_t)held;
+    next_reservation = round_up(next_reservation, alignment) + size;
     if (before)
         munmap(held, before);
     munmap(held + before + size, alignment - before);
@@ -87,6 +88,8 @@ CUresult cuMemAddressFree(CUdeviceptr start, size_t size)
     range_index_remove(&reservations, span);
     object_drop((char *)span - offsetof(struct reservation, span));
     munmap((void *)start, size);
+    if (start + size == next_reservation) // the driver reuses addresses, and caches must expect it
+        next_reservation = start;
     return CUDA_SUCCESS;
 }
 

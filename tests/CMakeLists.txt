@@ -3,8 +3,11 @@ add_custom_target(test-programs)
 set(TEST_BIN_DIR ${CMAKE_CURRENT_BINARY_DIR})
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${TEST_BIN_DIR})
 
+# Programs that use the runtime take its headers and libraries from the compiler's toolkit.
+get_filename_component(TOOLKIT_DIR "${NVCC}" REALPATH)
+get_filename_component(TOOLKIT_DIR ${TOOLKIT_DIR}/../.. ABSOLUTE)
 # NVIDIA's wheels put their libraries where their nvcc does not look.
-get_filename_component(CUDA_LIBRARY_DIR ${CUDA_INCLUDE_DIR}/../lib ABSOLUTE)
+set(CUDA_LIBRARY_DIR ${TOOLKIT_DIR}/lib)
 if(NOT EXISTS ${CUDA_LIBRARY_DIR})
   string(APPEND CUDA_LIBRARY_DIR 64)
 endif()

@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 from harness import ROOT
 
+NEWEST = 13050
 LEGACY, PER_THREAD = 1, 2
 FOUND, NOT_FOUND, VERSION_NOT_SUFFICIENT = 0, 1, 2
 FULL_STUB_SYMBOLS = 600  # some toolkits ship a stub with only a part of the driver's
-DECLARED_BUT_NOT_IN_THE_STUB = {"cuEventCreateFromEGLSync"}  # by cudaEGL.h
+# cudaEGL.h declares the first, and the stub of 13.0 has the second.
+DECLARED_ELSEWHERE = {"cuEventCreateFromEGLSync", "cudbgMain"}
 
 # Answers each [name, version, flags] with [result, status, the exports at the returned address].
 ASK = """
@@ -75,13 +77,15 @@ def typedefs(include):
     return [(pfn, name, int(v), PER_THREAD if own else LEGACY) for pfn, name, v, own in found]
 
 
-def test_the_exports_are_those_of_the_stub(library, include):
-    places = [ROOT / ".deps/driver-stub/targets/x86_64-linux/lib", *include.parent.glob("lib*")]
+def test_the_exports_are_those_of_the_stub_and_the_header(library, include):
+    places = [ROOT / ".deps/stub/targets/x86_64-linux/lib", *include.parent.glob("lib*")]
     stubs = [exports_of(stub) for place in places for stub in place.glob("stubs/libcuda.so")]
     stubs = [{name for name in stub if name.startswith("cu")} for stub in stubs]
     if all(len(stub) < FULL_STUB_SYMBOLS for stub in stubs):
         pytest.skip("there is no full stub library: see docs/development.md")
-    assert exports_of(library) == max(stubs, key=len) | DECLARED_BUT_NOT_IN_THE_STUB
+    header = output_of("cc", "-E", "-D__CUDA_API_VERSION_INTERNAL", include / "cuda.h")
+    declared = set(re.findall(r"CUresult\s+(cu[A-Z]\w+)\s*\(", header))
+    assert exports_of(library) == max(stubs, key=len) | declared | DECLARED_ELSEWHERE
 
 
 def test_only_driver_symbols_are_exported(library):
@@ -123,21 +127,21 @@ def test_each_release_gets_the_newest_version_that_it_has(typedefs, ask):
     questions = [
         (name, version, flags)
         for name, flags, each in chains
-        for version in [13000, *each, *(release - 10 for release in each)]
+        for version in [NEWEST, *each, *(release - 10 for release in each)]
     ]
     answer = dict(zip(questions, ask(questions), strict=True))
     for name, flags, each in chains:
         symbols = [answer[name, release, flags][2][0] for release in each]
         numbers = [int((re.findall(r"_v(\d)", symbol) or [1])[0]) for symbol in symbols]
         assert numbers == sorted(set(numbers)), symbols
-        just_before_the_next = [release - 10 for release in each[1:]] + [13000]
+        just_before_the_next = [release - 10 for release in each[1:]] + [NEWEST]
         assert [answer[name, v, flags][2][0] for v in just_before_the_next] == symbols
         if flags == LEGACY:
             assert answer[name, each[0] - 10, flags] == [0, VERSION_NOT_SUFFICIENT, None]
 
 
 def test_lookups_that_find_nothing_or_the_plain_call(ask):
-    absent = [[name, 13000, LEGACY] for name in ("cuAbsent", "cuMemAlloc_v2", "")]
+    absent = [[name, NEWEST, LEGACY] for name in ("cuAbsent", "cuMemAlloc_v2", "")]
     assert ask(absent) == [[0, NOT_FOUND, None]] * len(absent)
-    assert ask([["cuInit", 13000, PER_THREAD]]) == [[0, FOUND, ["cuInit"]]]
+    assert ask([["cuInit", NEWEST, PER_THREAD]]) == [[0, FOUND, ["cuInit"]]]
     assert ask([["cuInit", 99000, LEGACY]])[0][0] == 1

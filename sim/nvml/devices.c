@@ -76,7 +76,7 @@ nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *cudaDriverVersion)
 {
     if (!cudaDriverVersion)
         return NVML_ERROR_INVALID_ARGUMENT;
-    *cudaDriverVersion = CUDA_VERSION;
+    *cudaDriverVersion = sim_cuda_version();
     return NVML_SUCCESS;
 }
 

@@ -24,6 +24,7 @@ add_executable(culvert-nvml-worker ${generated}/worker_calls.c worker/codecs.c w
                worker/driver.c worker/events.c worker/handles.c worker/main.c worker/memory.c worker/mig.c
                worker/pids.c worker/processes.c worker/smi_table.c)
 target_link_libraries(culvert-nvml-worker PRIVATE sandbox protocol)
+target_compile_options(culvert-nvml-worker PRIVATE -Wno-deprecated-declarations) # programs still call them
 target_link_options(culvert-nvml-worker PRIVATE ${SANDBOX_EXPORTS})
 set_target_properties(culvert-nvml-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${LIBEXEC_DIR})
 

@@ -200,5 +200,8 @@ CUresult cvCreateStreams(CUstream *streams, unsigned count, unsigned flags, int 
 // As cuStreamEndCapture, with the number of nodes, which programs ask for next; or SIZE_MAX.
 CUresult cvEndCapture(CUstream stream, CUgraph *graph, size_t *node_count);
 
+// As cuStreamBeginRecaptureToGraph, with no callback.
+CUresult cvBeginRecapture(CUstream stream, CUstreamCaptureMode mode, CUgraph graph);
+
 // Several queries in one round trip; see protocol/batch.h.
 CUresult cvBatch(void);

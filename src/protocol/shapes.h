@@ -28,9 +28,25 @@ static inline size_t tensor_rank(uint32_t rank, uint32_t omitted)
 // Zero if it is unknown, and so refused.
 static inline size_t pool_attribute_size(CUmemPool_attribute attribute)
 {
-    if ((unsigned)attribute > CU_MEMPOOL_ATTR_USED_MEM_HIGH)
+    if ((unsigned)attribute > CU_MEMPOOL_ATTR_LOCALITY_DOMAIN_ID)
         return 0;
-    return attribute < CU_MEMPOOL_ATTR_RELEASE_THRESHOLD ? sizeof(int) : sizeof(cuuint64_t);
+    bool counts_bytes = (attribute >= CU_MEMPOOL_ATTR_RELEASE_THRESHOLD &&
+                         attribute <= CU_MEMPOOL_ATTR_USED_MEM_HIGH) ||
+                        attribute == CU_MEMPOOL_ATTR_MAX_POOL_SIZE;
+    return counts_bytes ? sizeof(cuuint64_t) : sizeof(int);
+}
+
+// The length of the output of cuMemGetLocationInfo.
+static inline size_t summary_count(size_t size, size_t granularity)
+{
+    return granularity && size ? (size - 1) / granularity + 1 : 0;
+}
+
+// The others hold pointers that no codec carries.
+static inline bool node_type_crosses(CUgraphNodeType type)
+{
+    return (unsigned)type <= CU_GRAPH_NODE_TYPE_CONDITIONAL &&
+           type != CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL && type != CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT;
 }
 
 // By an operator's setting, or when a display is attached.

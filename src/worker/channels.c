@@ -140,6 +140,14 @@ static bool spoil_capture(const struct request_header *header)
     return error_is_about_capture(result);
 }
 
+static void explain_refusal(enum call_number call)
+{
+    static atomic_bool explained[CALL_LIMIT];
+    if (serving.driver_lacks_function && !atomic_exchange(&explained[call], true))
+        log_warn("%s needs a function that this machine's NVIDIA driver lacks; upgrade the driver",
+                 call_traits[call].name);
+}
+
 static CUresult run(const struct request_header *header, struct request *request)
 {
     if (header->call >= CALL_LIMIT || !handlers[header->call])
@@ -153,7 +161,10 @@ static CUresult run(const struct request_header *header, struct request *request
     bool mirrors = variables_exist() && call_traits[header->call].effect != EFFECT_QUERY;
     if (mirrors)
         variables_push();
+    serving.driver_lacks_function = false;
     result = handlers[header->call](request);
+    if (result == CUDA_ERROR_NOT_SUPPORTED)
+        explain_refusal(header->call);
     if (mirrors && !(header->flags & REQUEST_DEFERRED))
         variables_pull();
     return result && header->flags & REQUEST_CAPTURED && spoil_capture(header) ? CUDA_SUCCESS

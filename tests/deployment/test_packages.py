@@ -164,7 +164,7 @@ def build_old_demo(build, output):
     sources = ROOT / "examples/saxpy.cu"
     without_cxx_runtime = "-Xcompiler=-fno-exceptions,-fno-threadsafe-statics"
     output_of(build.cached("NVCC"), "-c", without_cxx_runtime, sources, "-o", f"{output}.o")
-    (runtime, *_) = Path(build.cached("CUDA_INCLUDE_DIR")).parent.glob("lib*/libcudart_static.a")
+    (runtime, *_) = Path(build.cached("NVCC")).resolve().parents[1].glob("lib*/libcudart_static.a")
     old = [f"--sysroot={SYSROOT}", f"-B{SYSROOT}/usr/lib64"]
     output_of("gcc", *old, f"{output}.o", runtime, "-lpthread", "-ldl", "-lrt", "-o", output)
 

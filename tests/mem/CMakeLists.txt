@@ -7,6 +7,7 @@ include_directories(${CMAKE_SOURCE_DIR}/include)
 
 add_library(mem-test-support OBJECT support.c exporter.c ../unit/unit.c)
 add_library(mem-test-cases OBJECT events.c installation.c ipc.c registrations.c)
+target_include_directories(mem-test-cases SYSTEM BEFORE PRIVATE ${TOOLKIT_DIR}/include)
 
 add_executable(mem-tests-static)
 target_link_libraries(mem-tests-static mem-test-cases mem-test-support mem-static sim

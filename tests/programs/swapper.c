@@ -51,7 +51,7 @@ static CUfunction add_to_each;
 static uint32_t words[PART_WORDS];
 static char answer[2 * CU_IPC_HANDLE_SIZE + 1];
 
-static const CUmemLocation here = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+static const CUmemLocation here = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 0};
 
 static void set_up(void)
 {

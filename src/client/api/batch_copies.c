@@ -31,6 +31,16 @@ static CUresult honour_order(CUmemcpySrcAccessOrder order, uint64_t source, bool
     return waits ? stream_await(stream, NEWS_OF_WAIT) : CUDA_SUCCESS;
 }
 
+static CUresult copy_in_order(CUdeviceptr to, CUdeviceptr from, size_t size,
+                              CUmemcpySrcAccessOrder order, CUstream stream)
+{
+    CUresult result =
+        is_valid_order(order) ? honour_order(order, from, false, stream) : CUDA_ERROR_INVALID_VALUE;
+    if (!result)
+        result = client_cuMemcpyAsync(to, from, size, stream);
+    return result ? result : honour_order(order, from, true, stream);
+}
+
 static CUresult check_stream(CUstream stream)
 {
     if (stream_is_legacy(stream))
@@ -67,17 +77,22 @@ static CUresult copy_each(const struct linear_batch *batch, size_t *failed, CUst
     CUresult result = check_stream(stream);
     for (size_t i = 0, at = 0; !result && i < batch->count; i++) {
         at += at + 1 < batch->attribute_count && batch->first_uses[at + 1] <= i;
-        CUmemcpySrcAccessOrder order = batch->attributes[at].srcAccessOrder;
-        result = is_valid_order(order) ? honour_order(order, batch->from[i], false, stream)
-                                       : CUDA_ERROR_INVALID_VALUE;
-        if (!result)
-            result = client_cuMemcpyAsync(batch->to[i], batch->from[i], batch->sizes[i], stream);
-        if (!result)
-            result = honour_order(order, batch->from[i], true, stream);
+        result = copy_in_order(batch->to[i], batch->from[i], batch->sizes[i],
+                               batch->attributes[at].srcAccessOrder, stream);
         if (result)
             *failed = i;
     }
     return result;
+}
+
+// The other attributes are hints.
+CUresult client_cuMemcpyWithAttributesAsync(CUdeviceptr to, CUdeviceptr from, size_t size,
+                                            CUmemcpyAttributes *attributes, CUstream stream)
+{
+    if (!connection_started())
+        return CUDA_ERROR_NOT_INITIALIZED;
+    return attributes ? copy_in_order(to, from, size, attributes->srcAccessOrder, stream)
+                      : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult client_cuMemcpyBatchAsync(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count,
@@ -216,4 +231,12 @@ CUresult client_cuMemcpy3DBatchAsync_v2(size_t count, CUDA_MEMCPY3D_BATCH_OP *co
     return boxes_need_splitting(copies, count)
                ? copy_each_box(copies, count, &(size_t){0}, flags, stream)
                : rpc_cuMemcpy3DBatchAsync_v2(count, copies, flags, stream);
+}
+
+CUresult client_cuMemcpy3DWithAttributesAsync(CUDA_MEMCPY3D_BATCH_OP *copy,
+                                              unsigned long long flags, CUstream stream)
+{
+    if (!connection_started())
+        return CUDA_ERROR_NOT_INITIALIZED;
+    return copy && !flags ? copy_one_box(copy, stream) : CUDA_ERROR_INVALID_VALUE;
 }

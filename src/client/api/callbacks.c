@@ -195,6 +195,13 @@ CUresult client_cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data)
     return result;
 }
 
+// The mode only says whether the driver's thread polls while it waits.
+CUresult client_cuLaunchHostFunc_v2(CUstream stream, CUhostFn function, void *data, unsigned mode)
+{
+    return mode > CU_HOST_TASK_SPINWAIT ? CUDA_ERROR_INVALID_VALUE
+                                        : client_cuLaunchHostFunc(stream, function, data);
+}
+
 CUresult client_cuStreamAddCallback(CUstream stream, CUstreamCallback function, void *data,
                                     unsigned flags)
 {

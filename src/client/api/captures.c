@@ -100,6 +100,25 @@ CUresult client_cuStreamBeginCaptureToGraph(CUstream handle, CUgraph graph,
         rpc_cuStreamBeginCaptureToGraph(handle, graph, dependencies, edges, count, mode));
 }
 
+// Any call may differ from the graph and so fail, which is why none of them is deferred.
+CUresult client_cuStreamBeginRecaptureToGraph(CUstream handle, CUstreamCaptureMode mode,
+                                              CUgraph graph, CUgraphRecaptureCallback callback,
+                                              void *data)
+{
+    (void)data;
+    if (callback)
+        return REFUSE("a callback for cuStreamBeginRecaptureToGraph",
+                      "pass none, or capture anew and use cuGraphExecUpdate");
+    struct capture *capture = capture_open(handle, mode, &(bool){0});
+    if (!capture)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    state_lock();
+    capture->is_doubtful = true;
+    scope_change(SCOPE_NODES);
+    state_unlock();
+    return capture_settle(capture, handle, rpc_cvBeginRecapture(handle, mode, graph));
+}
+
 // Some failures end the capture and some do not, so the driver is asked.
 CUresult client_cuStreamEndCapture(CUstream handle, CUgraph *graph)
 {

@@ -44,7 +44,9 @@ static void ask_about(struct batch *batch, CUdevice device)
     put_word(ask(batch, CALL_cuDeviceComputeCapability, sizeof(int), 1, &device), sizeof(int));
     ask_for_text(batch, CALL_cuDeviceGetName, device);
     ask_for_text(batch, CALL_cuDeviceGetPCIBusId, device);
-    for (int attribute = 1; attribute < CU_DEVICE_ATTRIBUTE_MAX; attribute++)
+    int limit = driver_is_after_13_0() ? CU_DEVICE_ATTRIBUTE_MAX
+                                       : CU_DEVICE_ATTRIBUTE_ATOMIC_REDUCTION_SUPPORTED;
+    for (int attribute = 1; attribute < limit; attribute++)
         if (!device_attribute_may_change(attribute) && (connection.remote || !is_slow(attribute)))
             ask(batch, CALL_cuDeviceGetAttribute, sizeof(int), 2, (int[]){attribute, device});
     for (CUdevice peer = 0; connection.remote && peer < device; peer++) {

@@ -5,6 +5,7 @@
 #include "client/rpc/returned.h"
 #include "client/state/allocations.h"
 #include "protocol/arguments.h"
+#include "protocol/shapes.h"
 
 #define NODE_SLOT 0
 
@@ -99,6 +100,19 @@ void got_allocation_node(struct call *call, CUDA_MEM_ALLOC_NODE_PARAMS *node)
         take_output(&call->reply, &node->dptr, sizeof node->dptr);
 }
 
+static CUresult check_type(CUgraphNodeType type)
+{
+    if (node_type_crosses(type))
+        return CUDA_SUCCESS;
+    if (type == CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL || type == CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT)
+        return REFUSE("an external semaphore node",
+                      "semaphores of other APIs cannot be shared with the worker");
+    return (unsigned)type > CU_GRAPH_NODE_TYPE_FABRIC_CPY_BATCH
+               ? CUDA_ERROR_INVALID_VALUE
+               : REFUSE("a node of batched copies or of an external engine",
+                        "use a node for each copy");
+}
+
 void put_any_node(struct call *call, const CUgraphNodeParams *node)
 {
     if (!node) {
@@ -124,13 +138,8 @@ void put_any_node(struct call *call, const CUgraphNodeParams *node)
         put_blob(&call->message, node->memOp.paramArray,
                  node->memOp.count * sizeof *node->memOp.paramArray);
         break;
-    case CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL:
-    case CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT:
-        call->refusal = REFUSE("an external semaphore node",
-                               "semaphores of other APIs cannot be shared with the worker");
-        break;
     default:
-        break;
+        call->refusal = call->refusal ? call->refusal : check_type(node->type);
     }
 }
 
@@ -211,5 +220,32 @@ CUresult client_cuGraphMemAllocNodeGetParams(CUgraphNode handle, CUDA_MEM_ALLOC_
         get_node(&call, CALL_cuGraphMemAllocNodeGetParams, handle, node, sizeof *node);
     if (!result)
         node->accessDescs = take_returned(&call, (uintptr_t)handle, NODE_SLOT);
+    return call_end(&call, result);
+}
+
+CUresult client_cuGraphNodeGetParams(CUgraphNode handle, CUgraphNodeParams *node)
+{
+    struct call call;
+    CUresult result = get_node(&call, CALL_cuGraphNodeGetParams, handle, node, sizeof *node);
+    switch (result ? CU_GRAPH_NODE_TYPE_EMPTY : node->type) {
+    case CU_GRAPH_NODE_TYPE_KERNEL:
+        result = keep_arguments(&call, handle, &node->kernel.kernelParams, &node->kernel.extra);
+        break;
+    case CU_GRAPH_NODE_TYPE_HOST:
+        if (!callback_look_up((uintptr_t)node->host.userData, &node->host.fn, &node->host.userData))
+            result = CUDA_ERROR_INVALID_VALUE;
+        break;
+    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
+        node->memOp.paramArray = take_returned(&call, (uintptr_t)handle, NODE_SLOT);
+        break;
+    case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
+        node->alloc.accessDescs = take_returned(&call, (uintptr_t)handle, NODE_SLOT);
+        break;
+    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
+        node->conditional.phGraph_out = take_returned(&call, (uintptr_t)handle, NODE_SLOT);
+        break;
+    default:
+        result = result ? result : check_type(node->type);
+    }
     return call_end(&call, result);
 }

@@ -10,6 +10,7 @@
 #include "client/rpc/waits.h"
 #include "client/state/address_space.h"
 #include "client/state/streams.h"
+#include "protocol/shapes.h"
 
 #define ADVICE_PREFETCHED 0 // no CUmem_advise has this value
 #define ACCESSOR_LIMIT 64
@@ -69,7 +70,7 @@ static CUresult check_location(CUmemLocation *location)
         return location->id >= 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
     case CU_MEM_LOCATION_TYPE_HOST:
     case CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT:
-        *location = (CUmemLocation){CU_MEM_LOCATION_TYPE_HOST, 0};
+        *location = (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_HOST, .id = 0};
         return CUDA_SUCCESS;
     default:
         return CUDA_ERROR_INVALID_VALUE;
@@ -85,8 +86,9 @@ static int device_number(CUmemLocation location)
 
 static CUmemLocation location_of(CUdevice device)
 {
-    return (CUmemLocation){
-        device == CU_DEVICE_CPU ? CU_MEM_LOCATION_TYPE_HOST : CU_MEM_LOCATION_TYPE_DEVICE, device};
+    return (CUmemLocation){.type = device == CU_DEVICE_CPU ? CU_MEM_LOCATION_TYPE_HOST
+                                                           : CU_MEM_LOCATION_TYPE_DEVICE,
+                           .id = device};
 }
 
 static void advise_page(struct page_advice *page, int advice, CUmemLocation location)
@@ -283,6 +285,22 @@ CUresult client_cuMemRangeGetAttributes(void **data, size_t *data_sizes,
     for (size_t i = 0; !result && i < count; i++)
         result = client_cuMemRangeGetAttribute(data[i], data_sizes[i], attributes[i], start, size);
     return result;
+}
+
+CUresult client_cuMemGetLocationInfo(CUdeviceptr start, size_t size, size_t summary,
+                                     size_t sampling, CUmemLocation *locations)
+{
+    if (is_drivers(start))
+        return rpc_cuMemGetLocationInfo(start, size, summary, sampling, locations);
+    size_t count;
+    state_lock();
+    bool is_managed = advice_for(start, size, &count);
+    state_unlock();
+    if (!is_managed || !locations || !summary || summary > size || sampling > summary)
+        return CUDA_ERROR_INVALID_VALUE;
+    for (size_t i = 0; i < summary_count(size, summary); i++)
+        locations[i] = (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_HOST};
+    return CUDA_SUCCESS;
 }
 
 // Pinned memory is always accessible to both sides, which is more than any attachment promises.

@@ -15,6 +15,7 @@
 
 #define EXIT_TIMEOUT_NS (200 * NS_PER_MS)
 #define EXIT_POLL_US 100
+#define GREETING_PAUSE_NS NS_PER_S // the runtime looks up hundreds of functions before cuInit
 
 struct connection connection = {.refusal = CUDA_ERROR_NOT_INITIALIZED};
 
@@ -77,9 +78,10 @@ static bool greet(void)
 
 const struct status *connection_greet(void)
 {
+    static int64_t next_greeting;
     pthread_mutex_lock(&start_lock);
-    if (server < 0 && !start_tried)
-        greet();
+    if (server < 0 && !start_tried && clock_ns() >= next_greeting && !greet())
+        next_greeting = clock_ns() + GREETING_PAUSE_NS;
     const struct status *status = connection.status;
     pthread_mutex_unlock(&start_lock);
     return status;

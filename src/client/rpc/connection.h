@@ -49,6 +49,12 @@ static inline bool may_shortcut(void)
     return connection.shortcuts && !connection_check() && !connection.status->faulted;
 }
 
+// Asking an older driver about later attributes would only fill its log with errors.
+static inline bool driver_is_after_13_0(void)
+{
+    return connection.status->driver_version > 13000;
+}
+
 bool connection_worker_is_gone(void);
 
 // Makes the loss of the worker sticky, says so once, and returns the error.

@@ -26,9 +26,15 @@ static void ask_layout(struct batch *batch, CUfunction handle, bool is_kernel)
     put_value(add(batch, CALL_cvDescribeFunction, handle, 1), words, sizeof words);
 }
 
+static uint64_t attribute_limit(void)
+{
+    return driver_is_after_13_0() ? CU_FUNC_ATTRIBUTE_MAX
+                                  : CU_FUNC_ATTRIBUTE_DEVICE_NODE_UPDATE_SUPPORTED;
+}
+
 static void ask_function_attributes(struct batch *batch, CUfunction function)
 {
-    for (uint64_t attribute = 0; attribute < CU_FUNC_ATTRIBUTE_MAX; attribute++) {
+    for (uint64_t attribute = 0; attribute < attribute_limit(); attribute++) {
         const uint64_t words[] = {attribute, (uintptr_t)function, sizeof(int)};
         put_value(add(batch, CALL_cuFuncGetAttribute, function, 2), words, sizeof words);
     }
@@ -36,7 +42,7 @@ static void ask_function_attributes(struct batch *batch, CUfunction function)
 
 static void ask_kernel_attributes(struct batch *batch, CUfunction kernel, uint32_t device)
 {
-    for (uint64_t attribute = 0; attribute < CU_FUNC_ATTRIBUTE_MAX; attribute++) {
+    for (uint64_t attribute = 0; attribute < attribute_limit(); attribute++) {
         const uint64_t words[] = {attribute, (uintptr_t)kernel, device, sizeof(int)};
         put_value(add(batch, CALL_cuKernelGetAttribute, kernel, 2), words, sizeof words);
     }

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "protocol/arguments.h"
+#include "protocol/shapes.h"
 #include "worker/api/callbacks.h"
 #include "worker/api/codecs.h"
 #include "worker/core/driver.h"
@@ -92,11 +93,8 @@ CUgraphNodeParams *take_any_node(struct request *request)
     case CU_GRAPH_NODE_TYPE_CONDITIONAL:
         node->conditional.phGraph_out = NULL;
         break;
-    case CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL:
-    case CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT:
-        request->in.failed = true;
-        break;
     default:
+        request->in.failed |= node && !node_type_crosses(node->type);
         break;
     }
     return node;
@@ -180,6 +178,33 @@ CUresult serve_cuGraphMemAllocNodeGetParams(struct request *request)
     if (!result) {
         put_blob(&request->reply, &got, sizeof got);
         put_blob(&request->reply, got.accessDescs, got.accessDescCount * sizeof *got.accessDescs);
+    }
+    return result;
+}
+
+CUresult serve_cuGraphNodeGetParams(struct request *request)
+{
+    CUgraphNode node;
+    CUgraphNodeParams got = {0};
+    CUresult result = take_node(request, &node) ? driver->cuGraphNodeGetParams(node, &got)
+                                                : CUDA_ERROR_INVALID_VALUE;
+    struct message *reply = &request->reply;
+    put_blob(reply, result ? NULL : &got, sizeof got);
+    switch (result ? CU_GRAPH_NODE_TYPE_EMPTY : got.type) {
+    case CU_GRAPH_NODE_TYPE_KERNEL:
+        return give_node_arguments(request, got.kernel.func, got.kernel.kern,
+                                   got.kernel.kernelParams, got.kernel.extra);
+    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
+        put_blob(reply, got.memOp.paramArray, got.memOp.count * sizeof *got.memOp.paramArray);
+        break;
+    case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
+        put_blob(reply, got.alloc.accessDescs, got.alloc.accessDescCount * sizeof(CUmemAccessDesc));
+        break;
+    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
+        put_blob(reply, got.conditional.phGraph_out, got.conditional.size * sizeof(CUgraph));
+        break;
+    default:
+        break;
     }
     return result;
 }
@@ -289,4 +314,9 @@ CUresult worker_cvEndCapture(CUstream stream, CUgraph *graph, size_t *node_count
     if (!result && driver->cuGraphGetNodes(*graph, NULL, node_count))
         *node_count = SIZE_MAX;
     return result;
+}
+
+CUresult worker_cvBeginRecapture(CUstream stream, CUstreamCaptureMode mode, CUgraph graph)
+{
+    return driver->cuStreamBeginRecaptureToGraph(stream, mode, graph, NULL, NULL);
 }

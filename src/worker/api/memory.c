@@ -17,6 +17,8 @@ static CUresult ask(CUdeviceptr pointer, CUpointer_attribute attribute, bool in_
                     struct attribute_room *room)
 {
     void *outputs[] = {room};
+    if ((unsigned)attribute > CU_POINTER_ATTRIBUTE_LOCALITY_DOMAIN_ORDINAL)
+        return CUDA_ERROR_INVALID_VALUE; // a newer driver's, which might not fit or be true
     return in_a_list ? driver->cuPointerGetAttributes(1, &attribute, outputs, pointer)
                      : driver->cuPointerGetAttribute(room, attribute, pointer);
 }

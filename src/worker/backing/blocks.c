@@ -145,7 +145,7 @@ static CUresult grant(const struct view *view, struct span place)
     for (CUdevice device = 0; device < SWAP_GPU_LIMIT; device++)
         if (view->readers >> device & 1)
             grants[count++] =
-                (CUmemAccessDesc){{CU_MEM_LOCATION_TYPE_DEVICE, device},
+                (CUmemAccessDesc){{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
                                   view->writers >> device & 1 ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
                                                               : CU_MEM_ACCESS_FLAGS_PROT_READ};
     return count && place.size

@@ -29,7 +29,7 @@ static bool survey(struct backing_gpu *gpu, CUdevice device)
     gpu->properties = (CUmemAllocationProp){
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,
         .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
-        .location = {CU_MEM_LOCATION_TYPE_DEVICE, device},
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
         .allocFlags.gpuDirectRDMACapable =
             has(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED),
         .allocFlags.usage = has(device, CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK)

@@ -112,12 +112,27 @@ CUresult backed_cuMemExportToShareableHandle(void *shareable, memory_handle hand
     return block ? unlock_with(result) : result;
 }
 
-CUresult backed_cuMulticastBindMem(memory_handle group, size_t group_offset, memory_handle handle,
-                                   size_t offset, size_t size, unsigned long long flags)
+struct binding {
+    memory_handle group;
+    const CUdevice *device; // null for the first version of the call
+    unsigned long long flags;
+};
+
+static CUresult bind_natively(struct binding to, size_t group_offset, memory_handle handle,
+                              size_t offset, size_t size)
+{
+    return to.device ? native_driver->cuMulticastBindMem_v2(to.group, *to.device, group_offset,
+                                                            handle, offset, size, to.flags)
+                     : native_driver->cuMulticastBindMem(to.group, group_offset, handle, offset,
+                                                         size, to.flags);
+}
+
+static CUresult bind_pieces(struct binding to, size_t group_offset, memory_handle handle,
+                            size_t offset, size_t size)
 {
     struct block *block = lock_block(handle);
     if (!block)
-        return native_driver->cuMulticastBindMem(group, group_offset, handle, offset, size, flags);
+        return bind_natively(to, group_offset, handle, offset, size);
     struct span bound = {offset, size};
     CUresult result = size && span_covers((struct span){0, block->size}, bound)
                           ? CUDA_SUCCESS
@@ -130,12 +145,24 @@ CUresult backed_cuMulticastBindMem(memory_handle group, size_t group_offset, mem
         const struct piece *piece = &block->pieces[i];
         struct span part = span_intersection(piece->span, bound);
         if (part.size)
-            result = native_driver->cuMulticastBindMem(
-                group, group_offset + part.start - offset, piece->memory,
-                part.start - piece->span.start, part.size, flags);
+            result = bind_natively(to, group_offset + part.start - offset, piece->memory,
+                                   part.start - piece->span.start, part.size);
     }
     backed_cuMemRelease(handle);
     return result;
+}
+
+CUresult backed_cuMulticastBindMem(memory_handle group, size_t group_offset, memory_handle handle,
+                                   size_t offset, size_t size, unsigned long long flags)
+{
+    return bind_pieces((struct binding){group, NULL, flags}, group_offset, handle, offset, size);
+}
+
+CUresult backed_cuMulticastBindMem_v2(memory_handle group, CUdevice device, size_t group_offset,
+                                      memory_handle handle, size_t offset, size_t size,
+                                      unsigned long long flags)
+{
+    return bind_pieces((struct binding){group, &device, flags}, group_offset, handle, offset, size);
 }
 
 static struct view *first_view(struct span span)

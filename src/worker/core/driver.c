@@ -16,6 +16,7 @@ struct wait_policy channel_wait = {.gives_way = true};
 
 static CUresult missing(void)
 {
+    serving.driver_lacks_function = true;
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 

@@ -62,6 +62,7 @@ struct serving {
     bool is_deferred;       // so it must not be refused, which would poison the client
     struct log_line **logs; // where to keep what the driver logs, if the client waits for the call
     bool ends_thread;       // the channel is to get a new one afterwards
+    bool driver_lacks_function;
     struct span buffers[2]; // of the request, while a copy uses them as pageable memory
 };
 

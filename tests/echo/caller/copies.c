@@ -189,3 +189,17 @@ CLIENT_CASE(pageable_rows_must_fit_their_pitch_and_height)
     copy.srcY = 1;
     EXPECT(CUDA_ERROR_INVALID_VALUE, cuMemcpy3D_v2, &copy);
 }
+
+CLIENT_CASE(copies_with_attributes_become_plain_ones)
+{
+    CUdeviceptr to = seed_address(), from = seed_address();
+    CUmemcpyAttributes attributes = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
+    EXPECT(CUDA_SUCCESS, cuMemcpyWithAttributesAsync, to, from, 8, &attributes, NULL);
+    EXPECT(CUDA_ERROR_INVALID_VALUE, cuMemcpyWithAttributesAsync_ptsz, to, from, 8, NULL, NULL);
+    CUDA_MEMCPY3D_BATCH_OP box = {.src = {CU_MEMCPY_OPERAND_TYPE_POINTER, .op.ptr.ptr = from},
+                                  .dst = {CU_MEMCPY_OPERAND_TYPE_POINTER, .op.ptr.ptr = to},
+                                  .extent = {8, 1, 1},
+                                  .srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
+    EXPECT(CUDA_SUCCESS, cuMemcpy3DWithAttributesAsync, &box, 0, NULL);
+    EXPECT(CUDA_ERROR_INVALID_VALUE, cuMemcpy3DWithAttributesAsync_ptsz, &box, 1, NULL);
+}

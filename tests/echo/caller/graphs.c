@@ -76,7 +76,7 @@ CUgraphNodeParams *make_any_node(void)
         node->memcpy.copyParams = *make_copy_node();
         break;
     case CU_GRAPH_NODE_TYPE_HOST:
-        memcpy(&node->host, make_host_node(), sizeof node->host);
+        memcpy(&node->host, make_host_node(), sizeof(CUDA_HOST_NODE_PARAMS));
         break;
     case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
         memcpy(&node->alloc, make_allocation_node(), sizeof node->alloc);
@@ -138,6 +138,25 @@ void show_bodies(CUgraphNodeParams *node)
                   node->conditional.size * sizeof(CUgraph));
 }
 
+CUgraphNodeParams *make_any_node_room(void)
+{
+    make_host_node_room();
+    return NEW(CUgraphNodeParams);
+}
+
+void show_any_node(CUgraphNodeParams *node)
+{
+    if (node->type == CU_GRAPH_NODE_TYPE_KERNEL)
+        show_kernel_node(&node->kernel);
+    if (node->type == CU_GRAPH_NODE_TYPE_HOST)
+        show_host_node((void *)&node->host);
+    if (node->type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP)
+        show_memory_operation_node((void *)&node->memOp);
+    if (node->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        show_allocation_node((void *)&node->alloc);
+    show_bodies(node);
+}
+
 CLIENT_CASE(external_semaphore_nodes_are_refused)
 {
     CUgraphNode added;
@@ -145,6 +164,15 @@ CLIENT_CASE(external_semaphore_nodes_are_refused)
     EXPECT(CUDA_ERROR_NOT_SUPPORTED, cuGraphAddNode, &added, NULL, NULL, 0, &node);
     node.type = CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT;
     EXPECT(CUDA_ERROR_NOT_SUPPORTED, cuGraphNodeSetParams, NULL, &node);
+}
+
+CLIENT_CASE(a_recapture_takes_no_callback)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    EXPECT(CUDA_ERROR_NOT_SUPPORTED, cuStreamBeginRecaptureToGraph_ptsz, NULL, mode, NULL,
+           seed_pointer(), NULL);
+    EXPECT(CUDA_SUCCESS, cuStreamBeginRecaptureToGraph, CU_STREAM_PER_THREAD, mode, seed_pointer(),
+           NULL, NULL);
 }
 
 struct dependencies {

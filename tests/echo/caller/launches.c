@@ -101,6 +101,14 @@ CUlogsCallback make_log_callback(void *data)
     return log_callback;
 }
 
+CLIENT_CASE(a_host_function_needs_a_known_mode)
+{
+    EXPECT(CUDA_ERROR_INVALID_VALUE, cuLaunchHostFunc_v2, NULL, host_function, NULL,
+           CU_HOST_TASK_SPINWAIT + 1);
+    EXPECT(CUDA_ERROR_INVALID_VALUE, cuLaunchHostFunc_v2_ptsz, NULL, NULL, NULL,
+           CU_HOST_TASK_SPINWAIT);
+}
+
 static void notify_two_devices(void *first_data, void *second_data)
 {
     CUasyncCallbackHandle *handle = NEW(CUasyncCallbackHandle);

@@ -43,6 +43,8 @@ void show_kernel_node(void *either_version);
 void show_host_node(CUDA_HOST_NODE_PARAMS *node);
 void show_memory_operation_node(CUDA_BATCH_MEM_OP_NODE_PARAMS *node);
 void show_allocation_node(CUDA_MEM_ALLOC_NODE_PARAMS *node);
+CUgraphNodeParams *make_any_node_room(void);
+void show_any_node(CUgraphNodeParams *node);
 void show_bodies(CUgraphNodeParams *node);
 
 CUctxCreateParams *make_context_parameters(void);

@@ -85,7 +85,8 @@ CASE(pointer_attributes_follow_peer_access)
     CHECK(!cuCtxCreate_v2(&peer, 0, 1) && !cuCtxSetCurrent(peer));
     ASK_AROUND(cuCtxEnablePeerAccess(owner, 0), cuPointerGetAttribute, value, access, block);
     ASK_AROUND(cuCtxDisablePeerAccess(owner), cuPointerGetAttribute, value, access, block);
-    CUmemAccessDesc grant = {{CU_MEM_LOCATION_TYPE_DEVICE, 1}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemAccessDesc grant = {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 1},
+                             CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CHECK(!cuCtxSetCurrent(owner) && !cuMemAllocAsync(&block, KIB, NULL) && !cuCtxSetCurrent(peer));
     ASK_AROUND(cuMemPoolSetAccess(NULL, &grant, 1), cuPointerGetAttribute, value, access, block);
 }

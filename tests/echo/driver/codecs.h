@@ -32,6 +32,7 @@ void see_allocation_node(CUDA_MEM_ALLOC_NODE_PARAMS *node);
 void see_any_node(CUgraphNodeParams *node);
 void see_kernel_node_v1_room(CUDA_KERNEL_NODE_PARAMS_v1 *node);
 void see_kernel_node_room(CUDA_KERNEL_NODE_PARAMS *node);
+void see_any_node_room(CUgraphNodeParams *node);
 void see_host_node_room(CUDA_HOST_NODE_PARAMS *node);
 void see_memory_operation_node_room(CUDA_BATCH_MEM_OP_NODE_PARAMS *node);
 void see_allocation_node_room(CUDA_MEM_ALLOC_NODE_PARAMS *node);

@@ -161,3 +161,34 @@ void see_allocation_node_room(CUDA_MEM_ALLOC_NODE_PARAMS *node)
     node->accessDescCount = kept_count();
     node->accessDescs = kept_memory("grants", node->accessDescCount * sizeof *node->accessDescs);
 }
+
+void see_any_node_room(CUgraphNodeParams *node)
+{
+    static const CUgraphNodeType types[] = {
+        CU_GRAPH_NODE_TYPE_KERNEL,       CU_GRAPH_NODE_TYPE_HOST,
+        CU_GRAPH_NODE_TYPE_BATCH_MEM_OP, CU_GRAPH_NODE_TYPE_MEM_ALLOC,
+        CU_GRAPH_NODE_TYPE_CONDITIONAL,  CU_GRAPH_NODE_TYPE_MEMSET};
+    if (!fill(node, sizeof *node))
+        return;
+    node->type = types[answer_word("type") % (sizeof types / sizeof *types)];
+    if (node->type == CU_GRAPH_NODE_TYPE_KERNEL)
+        give_arguments((void *)&node->kernel);
+    if (node->type == CU_GRAPH_NODE_TYPE_HOST)
+        memcpy(&node->host, &last_host_node, sizeof last_host_node);
+    if (node->type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP)
+        see_memory_operation_node_room((void *)&node->memOp);
+    if (node->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        see_allocation_node_room((void *)&node->alloc);
+    if (node->type == CU_GRAPH_NODE_TYPE_CONDITIONAL) {
+        node->conditional.size = 1 + kept_count();
+        node->conditional.phGraph_out =
+            kept_memory("bodies", node->conditional.size * sizeof(CUgraph));
+    }
+}
+
+CUresult cuStreamBeginRecaptureToGraph(CUstream stream, CUstreamCaptureMode mode, CUgraph graph,
+                                       CUgraphRecaptureCallback callback, void *data)
+{
+    bool is_as_sent = stream == CU_STREAM_PER_THREAD && mode == CU_STREAM_CAPTURE_MODE_RELAXED;
+    return is_as_sent && graph && !callback && !data ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}

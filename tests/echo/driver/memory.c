@@ -53,13 +53,13 @@ CUresult cuMemRangeGetAttributes(void **outputs, size_t *sizes, CUmem_range_attr
 CUresult cuMemAdvise(CUdeviceptr start, size_t size, CUmem_advise advice, CUdevice device)
 {
     return cuMemAdvise_v2(start, size, advice,
-                          (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device});
+                          (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device});
 }
 
 CUresult cuMemPrefetchAsync(CUdeviceptr start, size_t size, CUdevice device, CUstream stream)
 {
-    return cuMemPrefetchAsync_v2(start, size, (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device},
-                                 0, stream);
+    return cuMemPrefetchAsync_v2(
+        start, size, (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}, 0, stream);
 }
 
 CUresult cuMemPrefetchBatchAsync(CUdeviceptr *starts, size_t *sizes, size_t count,

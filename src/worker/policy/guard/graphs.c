@@ -3,9 +3,12 @@
 
 #include "worker/policy/guard/hooks.h"
 
+// Nodes take a green context in the same field.
 static CUresult admit_context(CUcontext context)
 {
-    return handle_admit(HANDLE(HANDLE_CUcontext, context));
+    return handle_admit(HANDLE(HANDLE_CUcontext, context))
+               ? handle_admit(HANDLE(HANDLE_CUgreenCtx, context))
+               : CUDA_SUCCESS;
 }
 
 static CUresult admit_function(const void *function)
@@ -48,11 +51,11 @@ static const size_t known_bytes[] = {
     [CU_GRAPH_NODE_TYPE_KERNEL] = FIELDS_END(kernel, ctx),
     [CU_GRAPH_NODE_TYPE_MEMCPY] = FIELDS_END(memcpy, copyParams),
     [CU_GRAPH_NODE_TYPE_MEMSET] = FIELDS_END(memset, ctx),
-    [CU_GRAPH_NODE_TYPE_HOST] = FIELDS_END(host, userData),
+    [CU_GRAPH_NODE_TYPE_HOST] = FIELDS_END(host, ctx),
     [CU_GRAPH_NODE_TYPE_GRAPH] = FIELDS_END(graph, ownership),
     [CU_GRAPH_NODE_TYPE_EMPTY] = offsetof(CUgraphNodeParams, reserved1),
     [CU_GRAPH_NODE_TYPE_WAIT_EVENT] = FIELDS_END(eventWait, event),
-    [CU_GRAPH_NODE_TYPE_EVENT_RECORD] = FIELDS_END(eventRecord, event),
+    [CU_GRAPH_NODE_TYPE_EVENT_RECORD] = FIELDS_END(eventRecord, ctx),
     [CU_GRAPH_NODE_TYPE_MEM_ALLOC] = FIELDS_END(alloc, dptr),
     [CU_GRAPH_NODE_TYPE_MEM_FREE] = FIELDS_END(free, dptr),
     [CU_GRAPH_NODE_TYPE_BATCH_MEM_OP] = FIELDS_END(memOp, flags),
@@ -88,13 +91,15 @@ CUresult admit_any_node(CUgraphNodeParams *node)
     case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
         return handle_admit(HANDLE(HANDLE_CUevent, node->eventWait.event));
     case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
-        return handle_admit(HANDLE(HANDLE_CUevent, node->eventRecord.event));
+        result = handle_admit(HANDLE(HANDLE_CUevent, node->eventRecord.event));
+        return result ? result : admit_context(node->eventRecord.ctx);
     case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
         return admit_context(node->memOp.ctx);
     case CU_GRAPH_NODE_TYPE_CONDITIONAL:
         result = handle_admit(HANDLE(HANDLE_CUgraphConditionalHandle, node->conditional.handle));
         return result ? result : admit_context(node->conditional.ctx);
     case CU_GRAPH_NODE_TYPE_HOST:
+        return admit_context(node->host.ctx);
     case CU_GRAPH_NODE_TYPE_EMPTY:
     case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
     case CU_GRAPH_NODE_TYPE_MEM_FREE:
@@ -146,6 +151,21 @@ void note_memory_operation_node(CUresult result, const CUDA_BATCH_MEM_OP_NODE_PA
 {
     if (!result)
         handle_record(HANDLE(HANDLE_CUcontext, node->ctx), ROUTE_FOUND, NO_HANDLE);
+}
+
+// The contexts that the other kinds of node name are known already.
+void note_any_node(CUresult result, const CUgraphNodeParams *node, CUgraphNode handle)
+{
+    struct handle owner = HANDLE(HANDLE_CUgraphNode, handle);
+    if (!result && node->type == CU_GRAPH_NODE_TYPE_KERNEL)
+        note_kernel_node(result, &(CUDA_KERNEL_NODE_PARAMS){.func = node->kernel.func,
+                                                            .kern = node->kernel.kern,
+                                                            .ctx = node->kernel.ctx});
+    if (!result && node->type == CU_GRAPH_NODE_TYPE_GRAPH)
+        handle_record(HANDLE(HANDLE_CUgraph, node->graph.graph), ROUTE_OWNED, owner);
+    if (!result && node->type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+        handles_record(HANDLE_CUgraph, node->conditional.phGraph_out, node->conditional.size,
+                       ROUTE_OWNED, owner);
 }
 
 void note_captured_nodes(CUresult result, const CUgraphNode **nodes, const size_t *count,

@@ -24,7 +24,8 @@ CUresult guard_refuse(atomic_flag *said, const char *call, const char *parameter
 static struct handle digest_of(const CUdevResource *resource)
 {
     return HANDLE(HANDLE_CUdevResource,
-                  guard_digest(0, resource->_internal_padding, sizeof resource->_internal_padding));
+                  guard_digest((uintptr_t)resource->nextResource, resource->_internal_padding,
+                               sizeof resource->_internal_padding));
 }
 
 CUresult admit_resources(const CUdevResource *resources, size_t count)

@@ -40,6 +40,7 @@ void note_kernel_node_v1(CUresult result, const CUDA_KERNEL_NODE_PARAMS_v1 *node
 void note_kernel_node(CUresult result, const CUDA_KERNEL_NODE_PARAMS *node);
 void note_memory_operation_node(CUresult result, const CUDA_BATCH_MEM_OP_NODE_PARAMS *node);
 void note_allocation_node(CUresult result, const CUDA_MEM_ALLOC_NODE_PARAMS *node);
+void note_any_node(CUresult result, const CUgraphNodeParams *node, CUgraphNode handle);
 void note_new_node(CUresult result, const CUgraphNodeParams *node, const CUgraphNode *made);
 void note_instantiation(CUresult result, const CUDA_GRAPH_INSTANTIATE_PARAMS *parameters);
 void note_update(CUresult result, const CUgraphExecUpdateResultInfo *info);

@@ -9,7 +9,9 @@ CUresult admit_attribute(const CUlaunchAttributeValue *value, CUlaunchAttributeI
         return handle_admit(HANDLE(HANDLE_CUevent, value->programmaticEvent.event));
     if (attribute == CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT)
         return handle_admit(HANDLE(HANDLE_CUevent, value->launchCompletionEvent.event));
-    return CUDA_SUCCESS;
+    // A newer driver's attribute may hold a handle.
+    return (unsigned)attribute > CU_LAUNCH_ATTRIBUTE_SHARED_MEMORY_MODE ? CUDA_ERROR_INVALID_VALUE
+                                                                        : CUDA_SUCCESS;
 }
 
 CUresult admit_launch_config(const CUlaunchConfig *config)

@@ -84,7 +84,8 @@ CUresult quota_admit(struct quota_call *call, CUresult result, struct handle mad
 CUresult quota_begin_physical(struct quota_call *call, size_t size,
                               const CUmemAllocationProp *wanted)
 {
-    bool is_on_host = wanted && wanted->location.type > CU_MEM_LOCATION_TYPE_DEVICE;
+    bool is_on_host = wanted && wanted->location.type > CU_MEM_LOCATION_TYPE_DEVICE &&
+                      wanted->location.type != CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN;
     return is_on_host ? CUDA_ERROR_NOT_SUPPORTED
                       : change_begin(call, size); // it would escape the pinned quota
 }

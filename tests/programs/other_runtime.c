@@ -1,5 +1,5 @@
-// A program for the runtimes of CUDA 11.8 and 12. The toolkit's nvcc emits calls that those lack,
-// so this registers its kernel by hand, as their nvcc would. Prints the runtime's version.
+// A program for the runtimes of other releases. The toolkit's nvcc emits calls that older ones
+// lack, so this registers its kernel by hand, as their nvcc would. Prints the runtime's version.
 #include <cuda_runtime_api.h>
 #include <stdint.h>
 #include <stdio.h>
