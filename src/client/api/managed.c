@@ -219,6 +219,11 @@ CUresult client_cuMemDiscardAndPrefetchBatchAsync(CUdeviceptr *starts, size_t *s
                                           location_count, flags, stream);
 }
 
+static CUmemLocation common_location(CUmemLocation one, CUmemLocation other)
+{
+    return one.type == other.type && one.id == other.id ? one : (CUmemLocation){0};
+}
+
 // What holds for every page of the range.
 static struct page_advice common_advice(const struct page_advice *pages, size_t count)
 {
@@ -226,10 +231,8 @@ static struct page_advice common_advice(const struct page_advice *pages, size_t 
     for (size_t i = 1; i < count; i++) {
         common.read_mostly &= pages[i].read_mostly;
         common.accessed_by &= pages[i].accessed_by;
-        if (memcmp(&common.preferred, &pages[i].preferred, sizeof common.preferred) != 0)
-            common.preferred = (CUmemLocation){0};
-        if (memcmp(&common.prefetched, &pages[i].prefetched, sizeof common.prefetched) != 0)
-            common.prefetched = (CUmemLocation){0};
+        common.preferred = common_location(common.preferred, pages[i].preferred);
+        common.prefetched = common_location(common.prefetched, pages[i].prefetched);
     }
     return common;
 }
