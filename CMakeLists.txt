@@ -29,7 +29,7 @@ set(SHARE_DIR ${CMAKE_BINARY_DIR}/share)
 set(GENERATED_DIR ${CMAKE_BINARY_DIR}/generated)
 
 include_directories(src ${GENERATED_DIR})
-include_directories(SYSTEM ${CUDA_INCLUDE_DIR} ${NVML_INCLUDE_DIR})
+include_directories(SYSTEM ${CUDA_INCLUDE_DIR} ${NVML_INCLUDE_DIR} ${CUPTI_INCLUDE_DIR})
 
 set(parts gen src sim)
 if(NOT SKBUILD OR CULVERT_RELEASE_DEPS)

@@ -66,7 +66,7 @@ test: fuzzers
 	$(call build,$(BUILD)-tsan,thread,all test-programs)
 	@[ ! -f .deps/release/packages ] || { \
 		cmake -S . -B $(BUILD)-release -G Ninja --toolchain cmake/Release.cmake --no-warn-unused-cli >/dev/null && \
-		cmake --build $(BUILD)-release --target cuda-client nvml-client culvert-devnode mem; }
+		cmake --build $(BUILD)-release --target cuda-client nvml-client culvert-devnode cupti-shim mem; }
 	@CULVERT_BUILD=$(BUILD):$(BUILD)-asan:$(BUILD)-tsan .deps/venv/bin/pytest -q -n $$(($$(nproc) + 2)) $(PYTEST_ARGS)
 
 test-deployment:

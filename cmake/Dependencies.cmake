@@ -14,6 +14,7 @@ function(forget_headers_of_another_release)
   if(NOT matches)
     unset(CUDA_INCLUDE_DIR CACHE)
     unset(NVML_INCLUDE_DIR CACHE)
+    unset(CUPTI_INCLUDE_DIR CACHE)
   endif()
 endfunction()
 
@@ -26,6 +27,8 @@ if(NOT CUDA_INCLUDE_DIR)
     "fetches them, or name their folder in CUDA_INCLUDE_DIR.")
 endif()
 find_path(NVML_INCLUDE_DIR nvml.h REQUIRED NO_CMAKE_FIND_ROOT_PATH HINTS ${CUDA_INCLUDE_DIR})
+find_path(CUPTI_INCLUDE_DIR cupti_activity.h REQUIRED NO_CMAKE_FIND_ROOT_PATH
+  HINTS ${CUDA_INCLUDE_DIR} ${CUDA_INCLUDE_DIR}/../extras/CUPTI/include)
 
 # Only the examples and the tests need it.
 find_program(NVCC nvcc HINTS ${DEPS_DIR}/nvidia/cu13/bin $ENV{CUDA_HOME}/bin PATHS /usr/local/cuda/bin)

@@ -10,7 +10,13 @@ add_custom_command(
   DEPENDS ${inputs} ${CMAKE_SOURCE_DIR}/src/protocol/private_calls.h
   WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}
   COMMENT "Generating the driver API's marshalling")
-add_custom_target(generate-cuda DEPENDS ${outputs})
+add_custom_command(
+  OUTPUT ${GENERATED_DIR}/cupti_names.h
+  COMMAND ${PYTHON} -B -m gen.cupti --include ${CUPTI_INCLUDE_DIR} --output ${GENERATED_DIR}
+  DEPENDS cupti.py ${CUPTI_INCLUDE_DIR}/cupti_version.h
+  WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}
+  COMMENT "Listing CUPTI's names")
+add_custom_target(generate-cuda DEPENDS ${outputs} ${GENERATED_DIR}/cupti_names.h)
 
 add_library(call-traits STATIC ${GENERATED_DIR}/call_traits.c)
 add_dependencies(call-traits generate-cuda)

@@ -14,6 +14,13 @@ target_link_libraries(sim PRIVATE sim-hardware tables ${CMAKE_DL_LIBS})
 target_link_options(sim PRIVATE -Wl,-Bsymbolic -Wl,-z,nodelete)
 set_target_properties(sim PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${SIM_LIB_DIR})
 
+add_library(sim-cupti SHARED cupti.c)
+target_compile_definitions(sim-cupti PRIVATE __CUDA_API_VERSION_INTERNAL CUDA_ENABLE_DEPRECATED)
+target_compile_options(sim-cupti PRIVATE -Wno-unused-parameter)
+target_link_libraries(sim-cupti PRIVATE sim)
+set_target_properties(sim-cupti PROPERTIES OUTPUT_NAME cupti SUFFIX .so.13 SKIP_BUILD_RPATH ON
+  LIBRARY_OUTPUT_DIRECTORY ${SIM_LIB_DIR})
+
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/nvml/CMakeLists.txt)
   add_subdirectory(nvml)
 endif()

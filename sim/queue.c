@@ -4,11 +4,16 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "allocation.h"
+#include "base/clock.h"
 #include "base/log.h"
+#include "module.h"
 #include "os/thread.h"
+#include "tool.h"
 
 #define POLL_US 50
 
+static const struct tool *_Atomic tool;
 static CUstream known_streams;
 static uint64_t last_ticket;
 static pthread_cond_t work_finished = PTHREAD_COND_INITIALIZER;
@@ -85,18 +90,55 @@ static bool head_may_start(CUstream stream)
     return stream->flags & CU_STREAM_NON_BLOCKING || !legacy || !has_work_up_to(legacy, before);
 }
 
+void culvert_sim_attach(const struct tool *attached)
+{
+    tool = attached;
+}
+
+static bool is_on_host(const uint8_t *address)
+{
+    const struct allocation *allocation = allocation_at((uintptr_t)address);
+    return !allocation || allocation_is_on_host(allocation);
+}
+
+static struct tool_record *begin_record(CUstream stream, const struct work *work)
+{
+    uint32_t correlation = tool && work->run ? tool->queued() : 0;
+    if (!correlation)
+        return NULL;
+    bool is_kernel = work->node_type == CU_GRAPH_NODE_TYPE_KERNEL;
+    bool is_copy = work->node_type == CU_GRAPH_NODE_TYPE_MEMCPY;
+    const char *name = is_kernel ? work->kernel.function->kernel->name : "";
+    struct tool_record *record = must_allocate(sizeof *record + strlen(name) + 1);
+    *record = (struct tool_record){.work = work,
+                                   .correlation = correlation,
+                                   .device = stream->context->device,
+                                   .stream = (uint32_t)stream->object.id,
+                                   .kernel_name = strcpy((char *)(record + 1), name),
+                                   .is_from_host = is_copy && is_on_host(work->copy.from.start),
+                                   .is_to_host = is_copy && is_on_host(work->copy.to.start)};
+    return record;
+}
+
 static void run_head(CUstream stream)
 {
     struct queued *head = stream->head;
     CUcontext context = stream->context;
     if (head->work->run && (!context->fault || head->work->runs_after_fault)) {
         pthread_mutex_unlock(&sim_lock);
+        int64_t start = head->record ? clock_ns() : 0;
         CUresult fault = head->work->run(head->work, context);
+        if (head->record) {
+            head->record->start = start;
+            head->record->end = clock_ns();
+            tool->finished(head->record);
+        }
         pthread_mutex_lock(&sim_lock);
         if (!context->fault)
             context->fault = fault;
     }
     stream->head = head->next;
+    free(head->record);
     free(head->work);
     free(head);
     pthread_cond_broadcast(&work_finished);
@@ -122,6 +164,7 @@ void queue_push(CUstream stream, struct work *work)
     struct queued *queued = must_allocate(sizeof *queued);
     queued->ticket = ++last_ticket;
     queued->work = work;
+    queued->record = begin_record(stream, work);
     *(stream->head ? &stream->tail->next : &stream->head) = queued;
     stream->tail = queued;
     if (!stream->has_thread && !thread_start("sim-stream", serve, stream)) {

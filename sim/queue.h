@@ -7,6 +7,7 @@ struct queued {
     struct queued *next;
     uint64_t ticket; // rises across all streams
     struct work *work;
+    struct tool_record *record; // if a tool wants one
 };
 
 // A stream that was destroyed finishes its work, and then serves as a new one with the same thread.

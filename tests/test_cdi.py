@@ -305,6 +305,16 @@ def test_a_cache_that_may_not_be_written_is_covered(image, mounts):
     assert image.cache.read_bytes() == before
 
 
+@pytest.mark.parametrize("own", [None, b"/lib/own.so"])
+def test_cupti_is_preloaded_only_while_the_container_runs(image, own):
+    if own:
+        image.add_file("etc/ld.so.preload", own)
+    mounts = "mount -t tmpfs tmpfs opt/culvert/loader"
+    listed = image.prepare(before=mounts, after="cat etc/ld.so.preload").split()
+    assert listed == [*(own or b"").decode().split(), f"/{LIBRARIES}/libcupti.so.13"]
+    assert (image.root / "etc/ld.so.preload").read_bytes() == (own or b"")
+
+
 def test_a_pipe_and_a_loop_hold_nothing_up(image):
     os.mkfifo(image.cache)
     (image.root / "loop").symlink_to("loop")

@@ -30,6 +30,7 @@ def test_passes_on_the_simulator(build):
     assert {"cgroup", "memlock", "system"} <= found.keys()
     for check in "files", "shared memory", "server", "CUDA", "kernel", "pinned memory", "NVML":
         assert found[check] == "ok"
+    assert found["profilers"] == "ok"
     assert "simulated" in result.stdout
 
 

@@ -140,7 +140,9 @@ print(library.{count}(byref(count)), count.value)"""
     assert server.run(sys.executable, "-c", script).stdout == "True 0\n0 1\n"
 
 
-@pytest.mark.parametrize("name", ["libcuda.so.1", "libnvidia-ml.so.1", "libculvert-devnode.so"])
+@pytest.mark.parametrize(
+    "name", ["libcuda.so.1", "libnvidia-ml.so.1", "libculvert-devnode.so", "libcupti.so.13"]
+)
 def test_a_release_library_loads_on_glibc_2_28(build, name):
     if not SYSROOT.exists():
         program("micromamba")

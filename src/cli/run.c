@@ -88,6 +88,6 @@ const struct command run_command = {
     "  --memory SIZE  let each process hold at most this much GPU memory, such as 8GiB\n"
     "  --config FILE  take the server and the memory from an AvA guest.conf\n"
     "  --stats        print calls, round trips, bytes and the slowest waits at exit\n"
-    "  --trace FILE   write a timeline of the calls, which Perfetto opens\n",
+    "  --trace FILE   write a timeline of the calls and the GPU's work, for Perfetto\n",
     .run = run,
 };

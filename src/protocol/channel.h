@@ -40,7 +40,8 @@ struct request_header {
     uint8_t flags;
     uint8_t capture_mode; // the calling thread's
     uint64_t context;     // the calling thread's current one
-    uint64_t follow_count;
+    uint32_t follow_count;
+    uint32_t correlation; // names the program's call for a profiler; zero if none is watching
 };
 
 // The outputs follow.

@@ -62,7 +62,8 @@ static bool is_client_folder(const char *folder)
 
 static bool is_shim(const char *library)
 {
-    return strcmp(basename(library), DEVICE_NODE_SHIM) == 0;
+    return strcmp(basename(library), DEVICE_NODE_SHIM) == 0 ||
+           strcmp(basename(library), CUPTI_SHIM) == 0;
 }
 
 static bool drop_entries(const char *variable, const char *separators,

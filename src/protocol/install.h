@@ -5,7 +5,14 @@
 
 #define DRIVER_SONAME "libcuda.so.1"
 #define NVML_SONAME "libnvidia-ml.so.1"
+#define CUPTI_SHIM "libcupti.so.13"
 #define DEVICE_NODE_SHIM "libculvert-devnode.so"
+
+// A pattern for glob(): where NVIDIA's packages put CUPTI.
+#define TOOLKIT_LIBRARIES "/usr/local/{cuda,cuda-*}/{lib64,extras/CUPTI/lib64}"
+#define CUPTI_REMEDY                                                                               \
+    "on the server, install the CUPTI of the driver's CUDA release, in /usr/local/cuda or in a "   \
+    "folder of the server's LD_LIBRARY_PATH"
 
 #define CLIENT_FOLDER "lib/culvert"
 #define SIM_FOLDER "lib/culvert-sim"

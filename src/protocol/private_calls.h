@@ -203,5 +203,19 @@ CUresult cvEndCapture(CUstream stream, CUgraph *graph, size_t *node_count);
 // As cuStreamBeginRecaptureToGraph, with no callback.
 CUresult cvBeginRecapture(CUstream stream, CUstreamCaptureMode mode, CUgraph graph);
 
+// Starts or stops recording what the GPU does for requests that have a correlation. `problem` says
+// why the server cannot.
+CUresult cvRecordActivity(int is_on, char *problem, size_t capacity);
+
+// The time by the clock of those records, in nanoseconds.
+CUresult cvActivityClock(uint64_t *now);
+
+// Makes finished records ready, or with `is_forced` all that it can. `size` is that of all that
+// are ready, and `dropped` counts those for which there was no room since the last call.
+CUresult cvFlushActivity(int is_forced, size_t *size, size_t *dropped);
+
+// Takes the first of the records that are ready; see protocol/activity.h.
+CUresult cvTakeActivity(char *records, size_t size);
+
 // Several queries in one round trip; see protocol/batch.h.
 CUresult cvBatch(void);

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
+#include "protocol/install.h"
 #include "sandbox/parts.h"
 #include "sandbox/support.h"
 
@@ -43,6 +44,7 @@ static const struct {
     {"{,/usr,/usr/local}/{lib,lib64}", READ},
     {"/etc/{ld.so.cache,localtime,nvidia/nvidia-application-profiles-rc*}", READ},
     {"/usr/share/nvidia", READ},
+    {TOOLKIT_LIBRARIES "/libcupti.so.*", READ},
     {"/dev/{null,zero}", WRITE},
     {"/dev/{random,urandom}", READ},
     {"/proc/self", READ},
@@ -109,7 +111,7 @@ static void allow_libraries_in(struct plan *plan, const char *folder, size_t len
             *end++ = '\\';
         *end++ = folder[i];
     }
-    strcpy(end, "/lib{cuda,nvidia-}*.so*");
+    strcpy(end, "/lib{cuda,cupti,nvidia-}*.so*");
     allow_matches(plan, pattern, READ);
 }
 

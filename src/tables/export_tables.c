@@ -207,9 +207,9 @@ static void name_unknown_table(const CUuuid *id)
         return;
     if (memcmp(id, TOOLS_TABLE_ID, sizeof *id) == 0)
         log_warn(
-            "profilers, sanitizers and debuggers cannot see the GPU through culvert, so ignore "
-            "what they say of it; run them on the GPU's machine without culvert, or time "
-            "calls with `culvert run --trace`");
+            "Nsight, compute-sanitizer, cuda-gdb and NVIDIA's own CUPTI cannot see the GPU through "
+            "culvert, so ignore what they say of it; run them on the GPU's machine without "
+            "culvert, or use your framework's profiler under `culvert run`");
     else
         log_warn("the private driver table %s is not supported", uuid_text(id->bytes, text));
 }

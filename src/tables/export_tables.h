@@ -18,6 +18,8 @@ struct culvert_table {
     // Sends later calls of an exported symbol, however it was found, to `replacement`, without
     // changing its code. `original` is stored first. Calls made inside the client are not sent.
     CUresult (*redirect)(const char *symbol, void *replacement, void **original);
+    // The client's version of a function of CUPTI, or else one that refuses.
+    void *(*cupti_function)(const char *name);
 };
 
 CUresult export_table_find(const void **table, const CUuuid *id);

@@ -162,7 +162,9 @@ static CUresult run(const struct request_header *header, struct request *request
     if (mirrors)
         variables_push();
     serving.driver_lacks_function = false;
+    serving.correlation = header->correlation;
     result = handlers[header->call](request);
+    serving.correlation = 0;
     if (result == CUDA_ERROR_NOT_SUPPORTED)
         explain_refusal(header->call);
     if (mirrors && !(header->flags & REQUEST_DEFERRED))
@@ -205,7 +207,7 @@ static void serve_next(struct channel *channel)
     uint64_t words = (header->size - sizeof *header) / sizeof(uint64_t);
     if (header->follow_count > words || words - header->follow_count < is_captured)
         abandon_client("a message is too short for its contents");
-    request->in.end -= (header->follow_count + is_captured) * sizeof(uint64_t);
+    request->in.end -= ((size_t)header->follow_count + is_captured) * sizeof(uint64_t);
     follow((const uint64_t *)request->in.end, header->follow_count);
 
     message_extend(&request->reply, sizeof(struct reply_header));

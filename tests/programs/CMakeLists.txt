@@ -101,3 +101,7 @@ add_dependencies(test-programs later-launch)
 add_executable(quotas quotas.c)
 target_link_libraries(quotas cuda-client ${CMAKE_DL_LIBS})
 add_dependencies(test-programs quotas)
+
+add_executable(profiled profiled.c)
+target_link_libraries(profiled sim cupti-shim pthread)
+add_dependencies(test-programs profiled)

@@ -14,6 +14,9 @@
 #define CONFIG_BYTES_LIMIT (16 * MIB)
 #define CACHE_NAME "ld.so.cache"
 #define CACHE_PATH "/etc/" CACHE_NAME
+#define PRELOAD_NAME "ld.so.preload"
+#define PRELOAD_PATH "/etc/" PRELOAD_NAME
+#define PRELOAD_BYTES_LIMIT (64 * KIB)
 #define SEARCH_VARIABLE "LD_LIBRARY_PATH="
 #define ONLY_FOR_RUNTIMES "only a container runtime runs `culvert cdi hook`"
 
@@ -130,6 +133,18 @@ static bool hide_cached(int root, const struct cache *cache, struct problem *pro
     return true;
 }
 
+static bool cover_with(int root, const char *path, const char *bytes, size_t size)
+{
+    int scratch = root_find(root, CDI_SCRATCH, S_IFDIR);
+    if (scratch < 0)
+        return false;
+    bool written = root_replace(scratch, "/", basename(path), bytes, size);
+    close(scratch);
+    char source[PATH_MAX];
+    snprintf(source, sizeof source, CDI_SCRATCH "/%s", basename(path));
+    return written && root_cover(root, path, source);
+}
+
 // A mount is the second choice, since the container's ldconfig cannot replace one.
 static bool store_cache(int root, const char *bytes, size_t size)
 {
@@ -139,12 +154,7 @@ static bool store_cache(int root, const char *bytes, size_t size)
         root_replace(root, "/etc/ld.so.conf.d", "00-culvert.conf", folders, strlen(folders));
         return true;
     }
-    int scratch = root_find(root, CDI_SCRATCH, S_IFDIR);
-    if (scratch < 0)
-        return false;
-    bool written = root_replace(scratch, "/", CACHE_NAME, bytes, size);
-    close(scratch);
-    return written && root_cover(root, CACHE_PATH, CDI_SCRATCH "/" CACHE_NAME);
+    return cover_with(root, CACHE_PATH, bytes, size);
 }
 
 static bool add_libraries(int root, struct cache *cache, struct problem *problem)
@@ -176,6 +186,23 @@ static bool update_cache(int root, struct problem *problem)
     return updated;
 }
 
+// The list is mounted, so an image that is made from this container does not name a missing file.
+// Only profilers need it, so a root that cannot take it is no failure.
+static void preload_cupti(int root)
+{
+    size_t size;
+    char *own = root_read(root, PRELOAD_PATH, PRELOAD_BYTES_LIMIT, &size);
+    if (!own && (errno != ENOENT || !root_replace(root, "/etc", PRELOAD_NAME, "", 0)))
+        return;
+    char *list;
+    int length = asprintf(&list, "%s\n" CDI_LIBRARIES "/" CUPTI_SHIM "\n", own ? own : "");
+    if (length >= 0) {
+        cover_with(root, PRELOAD_PATH, list, (size_t)length);
+        free(list);
+    }
+    free(own);
+}
+
 bool cdi_hook(struct problem *problem)
 {
     int bundle = open_bundle(problem);
@@ -190,6 +217,8 @@ bool cdi_hook(struct problem *problem)
     int root = was_read ? open_root(bundle, config, problem) : -1;
     bool done =
         root >= 0 && hide_on_search_path(root, config, problem) && update_cache(root, problem);
+    if (done)
+        preload_cupti(root);
     if (root >= 0)
         close(root);
     close(bundle);

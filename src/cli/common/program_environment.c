@@ -32,19 +32,24 @@ static bool put_first(const char *variable, const char *entry)
     return set_joined(variable, entry, list);
 }
 
+static bool preload(const char *relative)
+{
+    const char *name = basename(relative);
+    const char *preloaded = getenv("LD_PRELOAD");
+    if (preloaded && strstr(preloaded, name))
+        return true;
+    char shim[PATH_MAX];
+    // The loader splits this list at spaces too; it finds a bare name through LD_LIBRARY_PATH.
+    return install_find(relative, shim) &&
+           set_joined("LD_PRELOAD", preloaded, strchr(shim, ' ') ? name : shim) &&
+           put_first("ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
 // A user namespace could supply a real node, but default containers forbid those, and they would
 // change the ids that the program sees. See device_node_shim.c.
 static bool provide_device_node(void)
 {
-    const char *preloaded = getenv("LD_PRELOAD");
-    if (access("/dev/nvidiactl", F_OK) == 0 || (preloaded && strstr(preloaded, DEVICE_NODE_SHIM)))
-        return true;
-    char shim[PATH_MAX];
-    if (!install_find(CLIENT_FOLDER "/" DEVICE_NODE_SHIM, shim))
-        return false;
-    // The loader splits this list at spaces too; it finds a bare name through LD_LIBRARY_PATH.
-    return set_joined("LD_PRELOAD", preloaded, strchr(shim, ' ') ? DEVICE_NODE_SHIM : shim) &&
-           put_first("ASAN_OPTIONS", "verify_asan_link_order=0");
+    return access("/dev/nvidiactl", F_OK) == 0 || preload(CLIENT_FOLDER "/" DEVICE_NODE_SHIM);
 }
 
 bool program_environment_set(void)
@@ -59,5 +64,6 @@ bool program_environment_set(void)
     }
     // Triton and other run-time compilers link with -lcuda.
     return put_first("LD_LIBRARY_PATH", folder) && put_first("LIBRARY_PATH", folder) &&
-           set_joined("TRITON_LIBCUDA_PATH", folder, NULL) && provide_device_node();
+           set_joined("TRITON_LIBCUDA_PATH", folder, NULL) &&
+           preload(CLIENT_FOLDER "/" CUPTI_SHIM) && provide_device_node();
 }

@@ -1,3 +1,4 @@
+#include <cupti_activity.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <nvml.h>
@@ -30,6 +31,7 @@ struct trial {
     bool opened;
     bool ran_kernel;
     bool pinned;
+    bool can_profile;
 };
 
 static void run_trial(void (*work)(void *trial), struct trial *trial)
@@ -67,6 +69,7 @@ static bool check_files(const struct target *target)
     bool whole = check_file(CLIENT_FOLDER "/" DRIVER_SONAME) &&
                  check_file(CLIENT_FOLDER "/" NVML_SONAME) &&
                  check_file(CLIENT_FOLDER "/" DEVICE_NODE_SHIM) &&
+                 check_file(CLIENT_FOLDER "/" CUPTI_SHIM) &&
                  (!target->is_private || (check_file(CUDA_WORKER) && check_file(NVML_WORKER))) &&
                  (!is_remote(target) || check_file(GATEWAY_PROGRAM)) &&
                  (!target->sim || check_file(SIM_FOLDER "/" DRIVER_SONAME));
@@ -163,6 +166,14 @@ static bool pinned_memory_works(struct gpu *gpu, size_t size)
            gpu_fail(gpu, "the bytes that came back from the GPU are not those sent");
 }
 
+static bool profiling_works(void)
+{
+    char path[PATH_MAX];
+    void *shim = install_path(CLIENT_FOLDER "/" CUPTI_SHIM, path) ? dlopen(path, RTLD_LAZY) : NULL;
+    __typeof__(cuptiActivityEnable) *enable = shim ? dlsym(shim, "cuptiActivityEnable") : NULL;
+    return enable && enable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) == CUPTI_SUCCESS;
+}
+
 static void try_client(void *data)
 {
     struct trial *trial = data;
@@ -170,6 +181,7 @@ static void try_client(void *data)
     trial->opened = gpu_open(&gpu, trial->library, &trial->facts);
     trial->ran_kernel = trial->opened && gpu_first_kernel(&gpu);
     trial->pinned = trial->ran_kernel && pinned_memory_works(&gpu, trial->pinned_mib * MIB);
+    trial->can_profile = trial->pinned && profiling_works();
 }
 
 // Returns the number of devices, or 0 if CUDA does not start.
@@ -202,6 +214,9 @@ static int check_cuda(bool remote)
     else
         found_failure("pinned memory", "raise the limits above, here and at the server", "%s",
                       facts->problem);
+    if (trial.pinned)
+        found_ok_unless(!trial.can_profile, "profilers", CUPTI_REMEDY, "will %sshow the GPU's work",
+                        trial.can_profile ? "" : "not ");
     if (trial.pinned && remote)
         check_link();
     return facts->device_count;

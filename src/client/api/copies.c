@@ -100,6 +100,8 @@ static bool stream_is_current(CUstream stream)
 static CUresult copy_pageable(struct linear_copy copy, CUstream stream, bool uploads,
                               bool device_is_usable)
 {
+    if (this_thread.correlation)
+        this_thread.correlation |= CORRELATION_PAGEABLE;
     if (copy.size > SMALL_COPY_BYTES && device_is_usable && stream_is_current(stream) &&
         stream_is_clear_of_captures(stream)) {
         CUresult result = uploads ? weights_upload(copy, stream) : stage_download(copy, stream);

@@ -2,8 +2,10 @@
 #include <stdio.h>
 
 #include "client/api/devices.h"
+#include "client/cupti/functions.h"
 #include "client/hostmem/hooks.h"
 #include "client/hostmem/weights.h"
+#include "client/profile/profile.h"
 #include "client/rpc/channels.h"
 #include "client/rpc/stats.h"
 #include "tables/export_tables.h"
@@ -27,7 +29,9 @@ static CUresult initialise(void)
         return result;
     host_memory_start();
     connection.refusal = CUDA_SUCCESS;
-    return devices_survey(&connection.device_count);
+    if (!(result = devices_survey(&connection.device_count)))
+        profile_start();
+    return result;
 }
 
 CUresult client_cuInit(unsigned flags)
@@ -119,7 +123,7 @@ static CUresult redirect(const char *symbol, void *replacement, void **original)
 
 CUresult client_cuGetExportTable(const void **table, const CUuuid *id)
 {
-    static const struct culvert_table own_table = {sizeof own_table, redirect};
+    static const struct culvert_table own_table = {sizeof own_table, redirect, cupti_function};
     if (!table || !id || memcmp(id, CULVERT_TABLE_ID, sizeof *id) != 0)
         return export_table_find(table, id);
     *table = &own_table;

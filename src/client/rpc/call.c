@@ -116,7 +116,8 @@ static CUresult transmit(struct call *call, const struct call_traits *traits)
                  (thread->has_own_stream || captures_are_open() ? 0 : REQUEST_ANY_THREAD),
         .capture_mode = thread->capture_mode,
         .context = thread->context && !context_is_gone ? (uintptr_t)thread->context->handle : 0,
-        .follow_count = follow_count,
+        .follow_count = (uint32_t)follow_count,
+        .correlation = thread->correlation,
     };
     bool sent = channel_send(&thread->channel->end, &call->message);
     call->message.size = arguments_end;

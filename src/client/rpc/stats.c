@@ -1,21 +1,17 @@
 #include "client/rpc/stats.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "client/rpc/trace.h"
 #include "tables/symbols.h"
 
 #define ROWS_SHOWN 12
-#define TRACE_BUFFER_BYTES (64 * KIB)
-#define TRACE_EVENT_LIMIT 320
 
 enum reason {
     REASON_ANSWER,
@@ -48,6 +44,7 @@ struct tally {
 };
 
 bool stats_enabled;
+atomic_bool entries_are_watched;
 _Atomic uint64_t entry_counts[SYMBOL_COUNT]; // raised by the entry points
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -56,21 +53,6 @@ static struct tally tallies[CALL_LIMIT];
 static uint64_t bytes_sent;
 static uint64_t bytes_received;
 static _Atomic uint64_t bytes_staged;
-static int trace_file = -1;
-static char trace_buffer[TRACE_BUFFER_BYTES];
-static size_t trace_size;
-static bool exiting;
-
-// The trace is a JSON array without its closing bracket, which Perfetto and Chrome allow. So
-// several processes can append to one file, and a crash leaves it readable.
-static void open_trace(const char *path)
-{
-    trace_file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    if (trace_file < 0)
-        log_warn("cannot write the trace to %s: %m; choose another file", path);
-    else if (lseek(trace_file, 0, SEEK_END) == 0)
-        trace_size = (size_t)snprintf(trace_buffer, sizeof trace_buffer, "[\n");
-}
 
 // The figures are the parent's.
 static void stop_in_child(void)
@@ -81,38 +63,22 @@ static void stop_in_child(void)
 void stats_start(void)
 {
     pthread_atfork(NULL, NULL, stop_in_child);
-    char path[PATH_MAX];
-    if (setting_text(SETTING_TRACE, path, sizeof path))
-        open_trace(path);
     prints_at_exit = setting_flag(SETTING_STATS, false);
-    stats_enabled = prints_at_exit || trace_file >= 0 || log_enabled(LOG_TRACE);
+    stats_enabled = trace_start() || prints_at_exit || log_enabled(LOG_TRACE);
+    if (stats_enabled)
+        entries_are_watched = true;
 }
 
-static void flush_trace(void)
+static void trace_call(const struct call *call, int64_t began_ns, int64_t took_ns, CUresult result)
 {
-    if (trace_size && write(trace_file, trace_buffer, trace_size) != (ssize_t)trace_size)
-        log_once(LOG_WARN, "the trace is incomplete: %m");
-    trace_size = 0;
-}
-
-static void trace(const struct call *call, int64_t began_ns, int64_t took_ns, CUresult result)
-{
-    static _Thread_local long thread;
-    static int process;
-    if (!thread) {
-        thread = syscall(SYS_gettid);
-        process = getpid();
-    }
-    // Whole numbers only, since the program's locale may write a decimal comma.
-    trace_size += (size_t)snprintf(
-        trace_buffer + trace_size, TRACE_EVENT_LIMIT,
-        "{\"name\":\"%s\",\"cat\":\"%s\",\"ph\":\"X\",\"pid\":%d,\"tid\":%ld,"
-        "\"ts\":%lld.%03lld,\"dur\":%lld.%03lld,\"args\":{\"result\":%d,\"bytes\":%zu}},\n",
-        call_traits[call->number].name, call->deferred ? "queued" : "waiting", process, thread,
-        began_ns / NS_PER_US, began_ns % NS_PER_US, took_ns / NS_PER_US, took_ns % NS_PER_US,
-        result, call->message.size + call->answer.size);
-    if (exiting || trace_size > sizeof trace_buffer - TRACE_EVENT_LIMIT)
-        flush_trace();
+    struct trace_event event = {call_traits[call->number].name,
+                                call->deferred ? "queued" : "waiting",
+                                .start_ns = began_ns,
+                                .length_ns = took_ns,
+                                .bytes = call->message.size + call->answer.size,
+                                .result = result,
+                                .correlation = call->thread->correlation & ~CORRELATION_PAGEABLE};
+    trace_add(&event);
 }
 
 static enum reason reason_for_wait(const struct call *call)
@@ -163,9 +129,9 @@ void stats_record(const struct call *call, int64_t began_ns, CUresult result)
     }
     bytes_sent += call->message.size;
     bytes_received += call->answer.size;
-    if (trace_file >= 0)
-        trace(call, began_ns, took_ns, result);
     pthread_mutex_unlock(&lock);
+    if (trace_is_on())
+        trace_call(call, began_ns, took_ns, result);
 }
 
 void stats_count_staged(size_t bytes)
@@ -216,12 +182,9 @@ static void print_report(void)
 
 __attribute__((destructor)) static void finish(void)
 {
-    if (!stats_enabled)
+    if (!stats_enabled || !prints_at_exit)
         return;
     pthread_mutex_lock(&lock);
-    exiting = true;
-    flush_trace();
-    if (prints_at_exit)
-        print_report();
+    print_report();
     pthread_mutex_unlock(&lock);
 }

@@ -1,9 +1,11 @@
-// CULVERT_STATS, CULVERT_TRACE and CULVERT_LOG=trace.
+// Times the calls that are sent, for CULVERT_STATS, CULVERT_TRACE and CULVERT_LOG=trace.
 #pragma once
 #include "client/rpc/call.h"
 
-// The entry points read this too.
 extern bool stats_enabled;
+
+// Makes the entry points count their calls, and look for an observer.
+extern atomic_bool entries_are_watched;
 
 void stats_start(void);
 

@@ -25,6 +25,9 @@ static inline bool fence_is_reached(struct fence fence)
     return (int32_t)(*fence.word - fence.value) >= 0;
 }
 
+// In a correlation: the copies of this call are the parts of one, whose host memory is pageable.
+#define CORRELATION_PAGEABLE (1U << 31)
+
 struct thread {
     struct context *context; // the top of its stack
     struct context **below;
@@ -33,6 +36,7 @@ struct thread {
     struct stream *own_stream; // its per-thread stream, in the context where it last used one
     bool has_own_stream;       // the worker's thread keeps something for this one
     struct fence record_fence; // for the event that it is recording
+    uint32_t correlation;      // of the call that it is in, if a profiler observes that
     uint8_t capture_mode;
     bool per_thread_stream; // inside a _ptsz or _ptds entry point
     bool in_callback;

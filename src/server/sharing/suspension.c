@@ -24,6 +24,7 @@ static const char *const blockers[BLOCKER_COUNT] = {
     [BLOCKER_SHARED_HANDLE] = "it has exported or imported a shareable memory handle",
     [BLOCKER_SHARED_POOL] = "it has exported or imported a memory pool",
     [BLOCKER_MULTICAST] = "it has made a multicast object",
+    [BLOCKER_PROFILER] = "it has been profiled",
     [BLOCKER_MANAGED] = "it has __managed__ variables",
     [BLOCKER_CAPTURE] = "it has an open capture",
     [BLOCKER_CALL] = "it is in a call that has not returned",

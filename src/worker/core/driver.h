@@ -63,6 +63,7 @@ struct serving {
     struct log_line **logs; // where to keep what the driver logs, if the client waits for the call
     bool ends_thread;       // the channel is to get a new one afterwards
     bool driver_lacks_function;
+    uint32_t correlation;   // while its handler runs
     struct span buffers[2]; // of the request, while a copy uses them as pageable memory
 };
 
