@@ -12,6 +12,14 @@ enum timing {
 
 static void copy_rows(struct box to, struct box from, struct extent extent)
 {
+    // A program may poll a word that a copy writes, and the hardware writes it whole.
+    if (extent.width == sizeof(uint32_t) && extent.height * extent.depth == 1 &&
+        (uintptr_t)to.start % sizeof(uint32_t) == 0) {
+        uint32_t word;
+        memcpy(&word, from.start, sizeof word);
+        __atomic_store_n((uint32_t *)to.start, word, __ATOMIC_RELEASE);
+        return;
+    }
     for (size_t z = 0; z < extent.depth; z++)
         for (size_t y = 0; y < extent.height; y++)
             memmove(to.start + z * to.slice_pitch + y * to.row_pitch,

@@ -29,7 +29,8 @@ def first_difference(direct, forwarded):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_transcripts_agree(build, any_server, seed, mode):
-    command = build.program("differential"), seed, STEPS // 3 if build.sanitizers else STEPS
+    slowdown = 10 if "thread" in build.sanitizers else 3 if build.sanitizers else 1
+    command = build.program("differential"), seed, STEPS // slowdown
     direct = transcript_of(build.run_on_simulator(*command))
     forwarded = transcript_of(
         build.run(*command, env=any_server.client_environment() | MODES[mode])

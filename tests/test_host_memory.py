@@ -64,7 +64,7 @@ def test_a_capture_does_not_make_other_streams_wait(build, any_server, tmp_path)
     settings = any_server.client_environment()
     calls = traced_calls(build, "launch_beside_a_capture", settings, tmp_path / "trace")
     launches = [call["cat"] for call in calls if call["name"] == "cuLaunchKernel"]
-    assert launches[-2:] == ["waiting", "queued"]
+    assert launches == ["waiting", "queued", "queued"]
 
 
 def test_gpus_are_listed_before_the_cpu_as_accessors(server):

@@ -13,6 +13,12 @@ def server(start_server):
     return start_server(env={"CULVERT_SIM_DEVICES": str(DEVICES)})
 
 
+@pytest.fixture
+def newest(start_server):
+    """Its driver has every attribute that the program asks for."""
+    return start_server(env={"CULVERT_SIM_DEVICES": str(DEVICES), "CULVERT_SIM_CUDA": "13050"})
+
+
 def answers(result):
     assert (result.returncode, result.stderr) == (0, ""), result.stderr
     return result.stdout.splitlines()
@@ -44,8 +50,8 @@ def test_function_facts_equal_the_drivers(build, server, scene):
     assert answers(server.run(*command, env={"CULVERT_SYNC": "1"})) == native
 
 
-def test_device_facts_arrive_with_the_connection(build, server):
-    asking = round_trips(build, server, "devices") - round_trips(build, server, "kernels", 0)
+def test_device_facts_arrive_with_the_connection(build, newest):
+    asking = round_trips(build, newest, "devices") - round_trips(build, newest, "kernels", 0)
     assert asking == DEVICES * SLOW_ATTRIBUTES
 
 
@@ -60,7 +66,7 @@ def test_device_facts_arrive_with_the_connection(build, server):
         ("unloading", 3),  # loading, finding and unloading the other code
     ],
 )
-def test_round_trips_for_each_repeat(build, server, scene, each):
+def test_round_trips_for_each_repeat(build, newest, scene, each):
     repeats = 10
-    before, after = (round_trips(build, server, scene, count) for count in (0, repeats))
+    before, after = (round_trips(build, newest, scene, count) for count in (0, repeats))
     assert after - before == each * repeats

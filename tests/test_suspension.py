@@ -154,7 +154,7 @@ def test_a_busy_client_comes_back_by_itself(server):
 def test_a_client_that_cannot_be_suspended_says_why_and_runs_on(server, cause, cure, reason):
     client = Sleeper(server)
     client.do(cause)
-    assert reason in client.row()["cannot_suspend"]
+    wait_until(lambda: reason in (client.row()["cannot_suspend"] or ""), "a queued call arrives")
     client.assert_refuses(reason)
     if cure:
         client.do(cure)

@@ -14,6 +14,8 @@ pytestmark = pytest.mark.concurrent
 DEVICES = {"CULVERT_SIM_DEVICES": "2"}
 IN_ORDER = {"CUDA_VISIBLE_DEVICES": "0,1"}  # or each would go to a GPU of its own
 
+LONG_US = 6000  # a kernel that keeps the GPU busy even while its program lacks a core
+
 # Work that waits for the program or another process, captures, faults and contexts that end.
 CASES = [
     "a_stream_wait_holds_up_no_other_thread",
@@ -102,8 +104,12 @@ def kernels_during(load, other, kernels):
     return load.tell("count") - before
 
 
+def contend_with_waits(server):
+    return contend(*(Load(server, tenant, LONG_US, waits=1) for tenant in ("heavy", "light")))
+
+
 def wait_until_held_back(load, other):
-    wait_until(lambda: kernels_during(load, other, 300) < 100, "the small share is held back")
+    wait_until(lambda: kernels_during(load, other, 90) < 30, "the small share is held back")
 
 
 # The simulator runs all processes side by side, so without turns both would count alike.
@@ -128,8 +134,8 @@ def test_copies_and_fills_take_turns(shared, work):
 @pytest.mark.parametrize("rival", ["heavy", "peer"])
 def test_a_light_tenant_does_not_wait_beside_a_busy_one(shared, rival):
     light = Load(shared, "light", 20, waits=1, pause=1000)
-    _, busy = contend(light, Load(shared, rival))
-    wait_until(lambda: kernels_during(light, busy, 300) > 100, "it runs beside the other")
+    _, busy = contend(light, Load(shared, rival, LONG_US))
+    wait_until(lambda: kernels_during(light, busy, 100) > 80, "it runs beside the other")
 
 
 def test_tenants_on_different_gpus_take_no_turns(shared):
@@ -161,19 +167,19 @@ def test_a_lost_worker_stalls_nobody(shared, number):
 
 
 def test_workers_run_freely_while_the_manager_is_silent(shared):
-    heavy, light = contend(Load(shared, "heavy", waits=1), Load(shared, "light", waits=1))
+    heavy, light = contend_with_waits(shared)
     heavy.advance(20)
     shared.process.send_signal(signal.SIGSTOP)
     try:
-        light.advance(100)
-        heavy.advance(100)
+        light.advance(50)
+        heavy.advance(50)
     finally:
         shared.process.send_signal(signal.SIGCONT)
     wait_until_held_back(light, heavy)
 
 
 def test_a_new_manager_takes_the_turns_over(shared):
-    heavy, light = contend(Load(shared, "heavy", waits=1), Load(shared, "light", waits=1))
+    heavy, light = contend_with_waits(shared)
     shared.process.kill()
     shared.process.wait()
     successor = Server(shared.build, shared.socket.parent, *shared.options, env=DEVICES)

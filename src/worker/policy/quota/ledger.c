@@ -5,8 +5,6 @@
 #include "base/clock.h"
 #include "worker/policy/quota/parts.h"
 
-#define ABSURD_BYTES ((uint64_t)1 << 50) // sums of these cannot overflow
-
 void (*quota_trim)(void);
 _Thread_local int64_t quota_freed;
 

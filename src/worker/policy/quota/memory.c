@@ -32,7 +32,7 @@ static int64_t granule_bytes(struct span span, int step)
     if (last > first)
         granules += last - first - 1 + count_user(last, step);
     pthread_mutex_unlock(&granule_lock);
-    return (int64_t)(granules * GRANULE_BYTES);
+    return (int64_t)min_u64(granules * GRANULE_BYTES, ABSURD_BYTES);
 }
 
 static void note_end(const struct object *object)

@@ -3,7 +3,8 @@
 #include "protocol/quota_view.h"
 #include "worker/policy/quota/quota.h"
 
-#define GRANULE_BYTES (2 * MIB) // the driver takes GPU memory in these
+#define ABSURD_BYTES ((uint64_t)1 << 50) // sums of these cannot overflow
+#define GRANULE_BYTES (2 * MIB)          // the driver takes GPU memory in these
 
 // ledger.c
 
