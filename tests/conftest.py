@@ -36,6 +36,13 @@ SLOW = re.compile(
 )
 
 
+# What each sanitizer leaves to the other builds, so that `make test` stays short.
+SPARED = {
+    "address": re.compile(r"-spinning\]|in_other_modes|transcripts_agree.*-[34]-"),
+    "thread": re.compile(r"-sync\]|in_other_modes|transcripts_agree.*-[34]-"),
+}
+
+
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="leave out the slow tests")
 
@@ -45,10 +52,12 @@ def pytest_collection_modifyitems(config, items):
 
     def is_wanted(item):
         build = item.callspec.params.get("build") if hasattr(item, "callspec") else None
-        under_tsan = build is not None and "thread" in build.sanitizers
+        sanitizer = build.sanitizers.split(",")[0] if build else ""
         if config.getoption("--quick") and SLOW.search(item.nodeid):
             return False
-        return not under_tsan or item.get_closest_marker("concurrent")
+        if sanitizer in SPARED and SPARED[sanitizer].search(item.nodeid):
+            return False
+        return sanitizer != "thread" or item.get_closest_marker("concurrent")
 
     items[:] = filter(is_wanted, items)
 

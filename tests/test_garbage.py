@@ -28,7 +28,7 @@ WRITE, BULK, PACKET_HELLO, CHANNEL, MAP, UNMAP = 3, 4, 7, 8, 9, 11
 
 def request(call, *words, size=None, follows=0):
     size = 24 + 8 * len(words) if size is None else size
-    return struct.pack(f"<IHxxQQ{len(words)}Q", size, call, 0, follows, *words)
+    return struct.pack(f"<IHxxQI4x{len(words)}Q", size, call, 0, follows, *words)
 
 
 def unix_connection(site):
@@ -156,7 +156,7 @@ def test_garbage_for_a_worker(start_site):
             (request(CU_INIT, size=0), {}),
             (request(CU_INIT, size=27), {}),
             (request(CU_INIT, size=2 * GIB + 8), {}),
-            (request(CU_INIT, follows=2**61), {}),
+            (request(CU_INIT, follows=2**32 - 1), {}),
             (request(CU_INIT, 0), {"size": 8192}),
             (request(CU_INIT, 0), {"seals": 0}),
         ):

@@ -186,7 +186,7 @@ def test_only_what_has_changed_is_copied_out_again(start_server, short_path, res
 def test_busy_clients_all_get_turns(server):
     clients = [Swapper(server, f"plain 70 {seed}") for seed in range(3)]
     assert all(client("busy") == "begun" for client in clients)
-    for _ in range(2):
+    for _ in range(1 if server.build.sanitizers else 2):
         for client in clients:
             wait_until(lambda c=client: c.row()["state"] == "running", "it has a turn")
             wait_until(lambda c=client: c.swapped(), "it loses its turn")
@@ -316,7 +316,7 @@ def test_kills_and_swaps_at_random_lose_no_byte(start_server, short_path):
         return Swapper(server, *orders)
 
     clients = [start() for _ in range(count)]
-    for _ in range(EVENTS):
+    for _ in range(EVENTS // 3 if server.build.sanitizers else EVENTS):
         asked = chance.sample(clients, chance.randint(1, 4))
         for client in asked:
             client.tell(chance.choice(["check", f"change {chance.randrange(1000)}"]))

@@ -134,8 +134,10 @@ CUresult suspension_gate(const struct request_header *header, struct request *re
     }
     result = serve(header, request);
     note_time(needs != RESIDENCY_POLL || result == CUDA_ERROR_NOT_READY);
+    enum blocker blocker = blocker_now();
+    if (atomic_load_explicit(&shared->blocker, memory_order_relaxed) != blocker)
+        atomic_store_explicit(&shared->blocker, blocker, memory_order_relaxed);
     if (waits) {
-        atomic_store_explicit(&shared->blocker, blocker_now(), memory_order_relaxed);
         own_account->swap.uses_open -= needs != RESIDENCY_POLL;
         shared->waiting_calls--;
     }
