@@ -4,7 +4,8 @@ target_link_libraries(confinement-probe PRIVATE ${CMAKE_DL_LIBS} -Wl,--no-as-nee
 target_compile_options(confinement-probe PRIVATE -Wno-unused-parameter)
 
 add_library(lesser-kernel MODULE lesser_kernel.c)
+add_library(other-meminfo MODULE other_meminfo.c)
 
-set_target_properties(confinement-probe lesser-kernel PROPERTIES
+set_target_properties(confinement-probe lesser-kernel other-meminfo PROPERTIES
                       LIBRARY_OUTPUT_DIRECTORY ${TEST_BIN_DIR} BUILD_RPATH_USE_ORIGIN ON)
-add_dependencies(test-programs confinement-probe lesser-kernel)
+add_dependencies(test-programs confinement-probe lesser-kernel other-meminfo)

@@ -153,7 +153,7 @@ static struct room room_for(const struct tenant *tenant)
     if (now.client_limit)
         room.slots = now.client_limit - (uint32_t)min_u64(now.clients, now.client_limit);
     const struct survey *survey = gpus_survey();
-    uint64_t swap_left = sub_sat(swap_size, swap_space_now().needed);
+    uint64_t swap_left = sub_sat(swap_usable(), swap_space_now().needed);
     room.gpu_memory = survey->count ? 0 : UNMEASURED;
     for (const struct gpu_facts *gpu = survey->gpus; gpu < survey->gpus + survey->count; gpu++) {
         if (!gpus_offers(gpu) || !gpus_list_names(tenant->allowance.devices, gpu))

@@ -129,7 +129,7 @@ static uint64_t host_room_for(const struct client *client)
         room = min_u64(room, sub_sat(client->tenant->allowance.host_memory,
                                      host_usage_of(client->tenant->ledger).memory));
     }
-    room += sub_sat(swap_size, swap_space_now().needed + swap_spare_of(client));
+    room += sub_sat(swap_usable(), swap_space_now().needed + swap_spare_of(client));
     for (const struct client *other = clients_first(); other; other = other->next)
         if (other != client && is_leaving(other, LONGEST_ANSWER_NS))
             room = sub_sat(room, max_u64(gpus_held(other->worker),

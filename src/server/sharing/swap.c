@@ -102,7 +102,7 @@ static void hear_of_request(struct client *client, int64_t now)
 
 static uint64_t swap_left_for(const struct client *client)
 {
-    return sub_sat(swap_size + min_u64(client->account->swap.host_needed, LARGEST_FIGURE),
+    return sub_sat(swap_usable() + min_u64(client->account->swap.host_needed, LARGEST_FIGURE),
                    swap_space_now().needed);
 }
 

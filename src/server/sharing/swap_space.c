@@ -11,12 +11,14 @@
 
 #define STEP_BYTES (64 * MIB)
 #define HOST_RESERVE_BYTES (256 * MIB)
+#define HOST_RESERVE_SHARE 32    // a large machine keeps that part of its memory free instead
 #define REFILL_DELAY_NS NS_PER_S // what one worker frees, another is likely to take
 
 uint64_t swap_size;
 
 static char *reserve;
 static _Atomic uint64_t reserve_wanted;
+static _Atomic uint64_t reserve_lacking; // the part of that which the machine cannot give
 static struct futex_counter reserve_changes;
 
 bool swap_space_open(uint64_t size, struct problem *problem)
@@ -43,31 +45,47 @@ static uint64_t host_memory_left(void)
 {
     struct cgroup_memory group = cgroup_tightest_memory();
     uint64_t left = min_u64(machine_available_memory(), sub_sat(group.limit, group.unreclaimable));
-    return sub_sat(left, HOST_RESERVE_BYTES);
+    return sub_sat(left, max_u64(HOST_RESERVE_BYTES, machine_memory_limit() / HOST_RESERVE_SHARE));
 }
 
+static uint64_t reserve_target(void)
+{
+    return round_down(sub_sat(reserve_wanted, reserve_lacking), PAGE_BYTES);
+}
+
+// What is lacking is never promised, or the workers that took it would get somebody killed.
 static _Noreturn void *keep_reserve(void *unused)
 {
     (void)unused;
     uint64_t held = 0;
     for (int64_t refill_at = 0;;) {
         uint64_t seen = counter_read(&reserve_changes);
-        uint64_t wanted = round_down(reserve_wanted, PAGE_BYTES);
-        uint64_t step = min_u64(wanted > held ? wanted - held : held - wanted, STEP_BYTES);
-        if (held > wanted) {
+        bool may_refill = clock_ns() >= refill_at;
+        if (may_refill && held <= reserve_target()) {
+            reserve_lacking = sub_sat(sub_sat(reserve_wanted, held), host_memory_left());
+            if (reserve_lacking)
+                log_once(LOG_WARN, "the machine has too little free memory for all of --swap, so "
+                                   "less is used for now; free some, or give it less");
+        }
+        uint64_t target = reserve_target();
+        if (held > target) {
+            uint64_t step = min_u64(held - target, STEP_BYTES);
             held -= step;
             madvise(reserve + held, step, MADV_DONTNEED);
-        } else if (step && clock_ns() >= refill_at && host_memory_left() >= step) {
-            for (uint64_t end = held + step; held < end; held += PAGE_BYTES)
+            refill_at = clock_ns() + REFILL_DELAY_NS;
+        } else if (held < target && may_refill) {
+            for (uint64_t end = min_u64(held + STEP_BYTES, target); held < end; held += PAGE_BYTES)
                 ((volatile char *)reserve)[held] = 0;
-        } else {
-            if (step && clock_ns() >= refill_at)
-                log_once(LOG_WARN, "the machine has too little free memory to set aside all of "
-                                   "--swap; free some, or give it less");
-            if (counter_sleep(&reserve_changes, seen + 1, step ? REFILL_DELAY_NS : NEVER))
-                refill_at = clock_ns() + REFILL_DELAY_NS;
+        } else if (counter_sleep(&reserve_changes, seen + 1,
+                                 held < target || reserve_lacking ? REFILL_DELAY_NS : NEVER)) {
+            refill_at = clock_ns() + REFILL_DELAY_NS;
         }
     }
+}
+
+uint64_t swap_usable(void)
+{
+    return sub_sat(swap_size, reserve_lacking);
 }
 
 void swap_space_start(void)
@@ -107,7 +125,7 @@ struct swap_space swap_space_now(void)
 uint64_t swap_space_left(uint64_t margin)
 {
     struct swap_space space = swap_space_now();
-    return sub_sat(max_u64(swap_size, space.needed) + margin, space.taken);
+    return sub_sat(max_u64(swap_usable(), space.needed) + margin, space.taken);
 }
 
 // Those that are coming back give theirs up last, since it is their copies that are read.
@@ -143,7 +161,7 @@ void swap_space_step(void)
         growth += client->swap.granted_at ? client->swap.growth : 0;
         client->swap.is_judged = false;
     }
-    uint64_t excess = sub_sat(space.taken + growth, max_u64(swap_size, space.needed));
+    uint64_t excess = sub_sat(space.taken + growth, max_u64(swap_usable(), space.needed));
     for (struct client *client; excess && (client = next_to_trim());) {
         uint64_t part = client->swap.granted_at ? excess : min_u64(excess, swap_spare_of(client));
         allow(client, sub_sat(used_by(client), part));

@@ -12,6 +12,9 @@ bool swap_space_open(uint64_t size, struct problem *problem);
 // Starts setting it aside.
 void swap_space_start(void);
 
+// The size, less what the machine has no free memory for.
+uint64_t swap_usable(void);
+
 struct swap_space {
     uint64_t needed; // holds the only copies of something
     uint64_t taken;  // with spare copies, and what orders under way will take
