@@ -109,7 +109,7 @@ def test_compare_ends_a_run_that_hangs(build, workload):
 def test_compare_names_its_workloads(build):
     result = build.run(*COMPARE, "decod")
     assert result.returncode == 2
-    assert "copies, decode, generate, rl_loop, scaling, train_step" in result.stderr
+    assert "copies, decode, engine_start, generate, rl_loop, scaling, train_step" in result.stderr
 
 
 def test_scaling_workload_runs_on_the_simulator(build, server, tmp_path):

@@ -86,7 +86,7 @@ static enum reason reason_for_wait(const struct call *call)
     const struct call_traits *traits = &call_traits[call->number];
     if (traits->effect == EFFECT_SYNC)
         return REASON_GPU;
-    if (!may_shortcut())
+    if (!may_shortcut() && !call->starts_connection)
         return REASON_OFF;
     if (call->may_defer)
         return call->may_be_captured ? REASON_CAPTURE : REASON_CONTEXT;
