@@ -6,7 +6,7 @@ target_link_libraries(sim-hardware PUBLIC os ${CMAKE_DL_LIBS})
 add_library(sim SHARED
   allocation.c array.c call.c capture.c checkpoint.c context.c copy.c device.c event.c fill.c function.c graph.c
   host_memory.c ipc.c launch.c log.c lookup.c memory.c module.c object.c occupancy.c per_thread.S pointer.c pool.c
-  queue.c stream.c stream_work.c twins.c virtual_memory.c)
+  queue.c stream.c stream_work.c tensor_map.c twins.c virtual_memory.c)
 target_compile_definitions(sim PRIVATE __CUDA_API_VERSION_INTERNAL)
 # The entry points keep the parameters of cuda.h, needed or not.
 target_compile_options(sim PRIVATE $<$<COMPILE_LANGUAGE:C>:-Wno-unused-parameter>)
