@@ -15,6 +15,7 @@
     "folder of the server's LD_LIBRARY_PATH"
 
 #define CLIENT_FOLDER "lib/culvert"
+#define BUNDLED_FOLDER "lib/culvert-bundled"
 #define SIM_FOLDER "lib/culvert-sim"
 #define CUDA_WORKER "libexec/culvert/culvert-worker"
 #define NVML_WORKER "libexec/culvert/culvert-nvml-worker"

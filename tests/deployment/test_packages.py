@@ -143,8 +143,13 @@ def test_all_of_a_release_keeps_to_glibc_2_28(unpacked):
     binaries = [file for file in files if file.read_bytes().startswith(b"\x7fELF")]
     assert unpacked / "libexec/culvert/culvert-gateway" in binaries
     for file in binaries:
-        goes_alone = file.parent.name == "culvert" and "worker" not in file.name
-        assert_needs_only_old_glibc(file, set() if goes_alone else bundled)
+        goes_alone = file.parent == unpacked / "lib/culvert"
+        assert_needs_only_old_glibc(file, set() if goes_alone else bundled | {"libcuda"})
+
+
+def test_a_releases_cdi_device_has_what_its_gateway_needs(unpacked, short_path):
+    generate = unpacked / "bin/culvert", "cdi", "generate", "--server", f"unix:{short_path}/gpu"
+    assert '"containerPath": "/opt/culvert/lib/culvert-bundled"' in output_of(*generate)
 
 
 def test_a_release_loads_no_openssl_module_from_where_it_was_built(unpacked):

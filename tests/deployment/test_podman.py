@@ -59,11 +59,13 @@ def test_the_container_has_what_frameworks_look_for(host, server):
         test -c /dev/nvidiactl
         cat /dev/nvidiactl && exit 1
         nvidia-smi
+        cat /proc/self/maps
         ldconfig -p
         ldconfig
         ldconfig -p"""
     output = run(host, *GPU, IMAGE, "sh", "-ec", script)
     assert output.startswith("Linux\n")
+    assert " /opt/culvert/lib/culvert/libcupti.so.13\n" in output
     for name in "libcuda.so", "libcuda.so.1", "libnvidia-ml.so", "libnvidia-ml.so.1":
         assert output.count(f"\t{name} (libc6,x86-64) => /opt/culvert/lib/culvert/{name}\n") == 2
 

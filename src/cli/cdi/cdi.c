@@ -247,7 +247,8 @@ static int cdi(char **arguments)
     static struct cdi_spec spec;
     if (generates && (!install_find("bin/culvert", spec.program) ||
                       !install_find(CLIENT_FOLDER, spec.libraries) ||
-                      !install_find(GATEWAY_PROGRAM, spec.gateway)))
+                      !install_find(GATEWAY_PROGRAM, spec.gateway) ||
+                      !install_path(BUNDLED_FOLDER, spec.bundled)))
         return EXIT_FAILURE;
     struct problem problem;
     bool done = generates ? generate(&chosen, &spec, &problem) : cdi_hook(&problem);

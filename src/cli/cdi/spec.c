@@ -1,4 +1,6 @@
 // The text of a spec. It keeps to CDI 0.5.0, the newest that Podman 4.3 reads.
+#include <unistd.h>
+
 #include "base/settings.h"
 #include "base/text.h"
 #include "cli/cdi/cdi.h"
@@ -36,6 +38,8 @@ static void write_mounts(FILE *out, const struct cdi_spec *spec)
     const char *next = ",\n      ";
     write_mount(out, "      ", spec->libraries, CDI_LIBRARIES, READ_ONLY);
     write_mount(out, next, spec->gateway, CDI_PREFIX "/" GATEWAY_PROGRAM, READ_ONLY);
+    if (access(spec->bundled, F_OK) == 0)
+        write_mount(out, next, spec->bundled, CDI_PREFIX "/" BUNDLED_FOLDER, READ_ONLY);
     if (*spec->nvidia_smi)
         write_mount(out, next, spec->nvidia_smi, "/usr/bin/nvidia-smi", READ_ONLY);
     // With nodev it can be seen but not opened. A rootless engine could not make a node.
