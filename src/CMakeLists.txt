@@ -84,7 +84,7 @@ endforeach()
 # Programs ask for this version by name. The symbols stay outside it, so they replace CUPTI 12's too.
 file(CONFIGURE OUTPUT cupti.map CONTENT "libcupti.so.13 {};\n")
 target_link_options(cupti-shim PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/cupti.map,-z,lazy)
-target_link_libraries(cupti-shim PRIVATE -Wl,--no-as-needed ${CMAKE_DL_LIBS} c)
+target_link_libraries(cupti-shim PRIVATE ${CMAKE_DL_LIBS} -Wl,--push-state,--no-as-needed,-lc,--pop-state)
 set_target_properties(cupti-shim PROPERTIES OUTPUT_NAME cupti SUFFIX .so.13)
 add_dependencies(cupti-shim generate-cuda)
 

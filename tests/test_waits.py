@@ -9,6 +9,7 @@ from tls_server import TlsServer
 SCENES = {
     "upload_to_an_idle_device": ("queued", "queued"),
     "upload_after_another": ("queued", "queued"),
+    "upload_from_pinned_memory": ("waiting", "queued"),
     "upload_beside_plain_work": ("waiting", "queued"),
     "upload_beside_work_of_another_context": ("waiting", "queued"),
     "upload_to_pool_memory": ("waiting", "queued"),

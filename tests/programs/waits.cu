@@ -31,6 +31,18 @@ ACTOR(upload_after_another)
     upload_and_wait(target + 1, nullptr);
 }
 
+// As llama.cpp sets each input of a token. It never waits for the legacy stream itself.
+ACTOR(upload_from_pinned_memory)
+{
+    uint32_t *target = device_words(2), *source = pinned_words(1);
+    OK(cudaMemsetAsync(target, 0, sizeof *target));
+    for (uint32_t i = 0; i < 2; i++) {
+        *source = i + 1;
+        OK(cudaMemcpyAsync(target + i, source, sizeof *source, cudaMemcpyDefault, cudaStreamPerThread));
+        OK(cudaStreamSynchronize(cudaStreamPerThread));
+    }
+}
+
 ACTOR(upload_beside_plain_work)
 {
     upload_after([](uint32_t *target, cudaStream_t other) {
@@ -98,6 +110,30 @@ ACTOR(wait_for_the_only_busy_stream_and_then_the_device)
         OK(cudaMemsetAsync(words + i, 0, sizeof *words, stream));
     OK(cudaStreamSynchronize(stream));
     OK(cudaDeviceSynchronize());
+}
+
+CASE(only_work_behind_the_legacy_streams_shows_that_it_has_finished)
+{
+    uint32_t *word = device_words(1);
+    cudaStream_t blocking, apart;
+    OK(cudaStreamCreate(&blocking));
+    OK(cudaStreamCreateWithFlags(&apart, cudaStreamNonBlocking));
+    for (int round = 0; round < 3; round++) {
+        Gate gate;
+        OK(cudaMemsetAsync(word, 0, sizeof *word, blocking));
+        cudaEvent_t before;
+        OK(cudaEventCreate(&before));
+        OK(cudaEventRecord(before, blocking));
+        gate.hold(nullptr);
+        OK(cudaMemsetAsync(word, 1, sizeof *word, blocking));
+        OK(cudaEventSynchronize(before));
+        OK(cudaMemsetAsync(word, 2, sizeof *word, apart));
+        OK(cudaStreamSynchronize(apart));
+        EXPECT_EQ(cudaStreamQuery(nullptr), cudaErrorNotReady);
+        gate.open();
+        OK(cudaStreamSynchronize(blocking));
+        OK(cudaStreamQuery(nullptr));
+    }
 }
 
 // `start` runs the slow work somewhere. Later rounds find its launches known, and so queued.

@@ -177,12 +177,27 @@ CUresult bounce_end(CUdeviceptr buffer, CUstream stream, CUresult result)
     return result;
 }
 
+// Its turn has come, so its source can be read now. Then a wait for it needs no round trip either.
+static bool may_ride_in_message(const struct linear_copy *copy, CUstream handle)
+{
+    if (!connection.remote || !copy->async || copy->size > SMALL_COPY_BYTES ||
+        (copy->kind != COPY_ANY && copy->kind != COPY_HOST_TO_DEVICE) || !may_shortcut())
+        return false;
+    state_lock();
+    const struct stream *stream = stream_find(handle);
+    bool is_due = stream && stream->context == this_thread.context && stream_starts_at_once(stream);
+    state_unlock();
+    return is_due && stream_is_clear_of_captures(handle);
+}
+
 // One end at most is host memory.
 static CUresult copy_with_device(struct linear_copy copy, CUstream stream, struct end to,
                                  struct end from)
 {
     if (to.is_pageable || from.is_pageable)
         return copy_pageable(copy, stream, from.is_pageable, to.usable || from.usable);
+    if (from.on_host && to.usable && may_ride_in_message(&copy, stream))
+        return carry_upload(copy, stream);
     copy.to_shift = to.shift;
     copy.from_shift = from.shift;
     return connection.remote && (to.on_host || from.on_host)

@@ -197,6 +197,8 @@ static void note_effects(const struct call *call, struct subjects named)
             note_use_of_event(call, named, here);
         else if (call->number == CALL_cuGraphLaunch)
             events_note_unknown_records();
+        else if (call->deferred && traits->is_capturable && !call->may_be_captured)
+            progress_add_device_work(named.stream);
     }
     if (traits->forget)
         scope_change(traits->forget);

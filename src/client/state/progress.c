@@ -63,6 +63,12 @@ void progress_add_wait(struct stream *stream, struct position awaited)
     stream->progress.awaited_at = now;
 }
 
+void progress_add_device_work(struct stream *stream)
+{
+    if (!stream->context->green)
+        stream->progress.device_work = now;
+}
+
 static void finish(struct stream *stream, uint64_t tick)
 {
     struct stream_progress *own = &stream->progress;
@@ -97,6 +103,8 @@ void progress_note_position(struct position position)
         finish(stream, position.at.tick);
         if (stream == &position.context->legacy && on_legacy <= position.at.tick)
             finish_streams(position.context, on_legacy, true);
+        if (stream->blocking && own->device_work <= position.at.tick)
+            finish(&position.context->legacy, own->device_work);
         if (own->awaited_at > position.at.tick)
             break;
         position = own->awaited;
@@ -236,8 +244,9 @@ bool stream_has_only_small_uploads(const struct stream *stream)
 
 bool stream_starts_at_once(const struct stream *stream)
 {
+    uint64_t cleared = max_u64(stream->context->progress.finished, stream->progress.device_work);
     return stream_has_only_small_uploads(stream) ||
-           (!stream->progress.busy_link && last_anywhere <= stream->context->progress.finished &&
+           (!stream->progress.busy_link && last_anywhere <= cleared &&
             !follows_work_after(stream, 0));
 }
 

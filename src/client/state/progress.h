@@ -25,6 +25,7 @@ struct stream_progress {
     uint64_t last_work;
     uint64_t finished;     // its work up to here is done
     uint64_t small_upload; // all that was outstanding after this tick were such uploads
+    uint64_t device_work;  // this surely waits for all that the stream is ordered after
     struct position awaited;
     uint64_t awaited_at;
     struct stream *next_busy;
@@ -59,6 +60,9 @@ moment progress_now(void);
 
 // A null stream stands for work that may be on any stream of any context.
 struct position progress_add_work(struct stream *stream, bool is_deferred);
+
+// The stream's latest work is surely a kernel, a copy or a fill, and not in a capture.
+void progress_add_device_work(struct stream *stream);
 
 // The stream's latest work is a wait for that position.
 void progress_add_wait(struct stream *stream, struct position awaited);
