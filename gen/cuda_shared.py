@@ -47,8 +47,7 @@ def traits(call: Call) -> str:
     fields += [f"RESIDENCY_{needs}"]
     if call.options.get("streams", "any") != "any":
         raise call.error("`streams` can only be any")
-    fields += [".any_stream = true"] * ("streams" in call.options)
-    fields += [".is_capturable = true"] * ("captured" in call.options)
+    fields += ["true" if word in call.options else "false" for word in ("streams", "captured")]
     return f"    [CALL_{call.name}] = {{{', '.join(fields)}}},"
 
 

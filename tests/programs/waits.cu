@@ -38,7 +38,8 @@ ACTOR(upload_from_pinned_memory)
     OK(cudaMemsetAsync(target, 0, sizeof *target));
     for (uint32_t i = 0; i < 2; i++) {
         *source = i + 1;
-        OK(cudaMemcpyAsync(target + i, source, sizeof *source, cudaMemcpyDefault, cudaStreamPerThread));
+        OK(cudaMemcpyAsync(target + i, source, sizeof *source, cudaMemcpyDefault,
+                           cudaStreamPerThread));
         OK(cudaStreamSynchronize(cudaStreamPerThread));
     }
 }

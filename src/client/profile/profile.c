@@ -206,7 +206,7 @@ CUresult observe_call(unsigned symbol, const uint64_t *arguments)
         observer->leave(&call);
     thread->correlation = 0;
     bool is_graph = family->runtime_id == RUNTIME(cudaGraphLaunch_v10000);
-    if ((records_expected += is_graph ? RECORDS_PER_GRAPH : 1) >= FETCH_INTERVAL &&
+    if (atomic_fetch_add(&records_expected, is_graph ? RECORDS_PER_GRAPH : 1) >= FETCH_INTERVAL &&
         !captures_are_open() && !thread->in_callback)
         profile_fetch(false);
     return call.result;
