@@ -129,8 +129,8 @@ def test_kills_harm_no_bystander_and_leak_nothing(build, start_site):
 
 def test_a_restarted_manager_counts_the_running_clients(start_site):
     site = start_site("memory = 4g\nclients = 2\n")
-    first = site.running(remote=True, size=2 * GIB, mode="busy")
-    second = site.running()
+    first = site.running(remote=True, size=2 * GIB)
+    second = site.running(mode="busy")
     site.restart_manager()
     assert "cuInit(0) gave" in site.finish(site.start()).stderr
     others = site.family.members()

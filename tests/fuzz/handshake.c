@@ -36,7 +36,7 @@ int __wrap_accept4(int socket, struct sockaddr *place, const socklen_t *size, in
 void __wrap_gateways_route(int socket, const struct preface *preface, const struct peer *peer,
                            const char *entrance)
 {
-    REQUIRE(preface->preamble.version == STREAM_VERSION);
+    REQUIRE(preface->preamble.version == STREAM_VERSION || preface->flags & PREFACE_JOINS);
     REQUIRE(preface->flags <= (PREFACE_TLS | PREFACE_JOINS | PREFACE_ASKS));
     struct handshake handshake;
     struct preface clear = {preface->preamble, preface->flags & PREFACE_ASKS}; // TLS is OpenSSL's
