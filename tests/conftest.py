@@ -39,7 +39,7 @@ SLOW = re.compile(
 # What each sanitizer leaves to the other builds, so that `make test` stays short.
 SPARED = {
     "address": re.compile(r"-spinning\]|in_other_modes|transcripts_agree.*-[34]-"),
-    "thread": re.compile(r"-sync\]|in_other_modes|transcripts_agree.*-[34]-"),
+    "thread": re.compile(r"-sync\]|in_other_modes|transcripts_agree.*-[234]-|tls.*sees_a_flag"),
 }
 
 

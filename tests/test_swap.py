@@ -183,10 +183,11 @@ def test_only_what_has_changed_is_copied_out_again(start_server, short_path, res
 
 
 @pytest.mark.concurrent
-def test_busy_clients_all_get_turns(server):
-    clients = [Swapper(server, f"plain 70 {seed}") for seed in range(3)]
+def test_busy_clients_all_get_turns(start_server, short_path):
+    server = start_server("--swap=64M", env=settings(short_path, 32))
+    clients = [Swapper(server, f"plain 18 {seed}") for seed in range(3)]
     assert all(client("busy") == "begun" for client in clients)
-    for _ in range(1 if server.build.sanitizers else 2):
+    for _ in range(2):
         for client in clients:
             wait_until(lambda c=client: c.row()["state"] == "running", "it has a turn")
             wait_until(lambda c=client: c.swapped(), "it loses its turn")
