@@ -268,7 +268,9 @@ def test_a_client_waits_while_something_outside_has_its_room(server, short_path)
     outsider = Swapper(server, "plain 60 3", **native)
     first.tell("check")
     wait_until(lambda: first.row()["state"] == "waiting for room", "it waits")
-    assert Swapper(server, "plain 8 4")("check") == "done"
+    small = Swapper(server)
+    time.sleep(0.3)  # it is idle, but suspending it would not make enough room
+    assert small("plain 8 4", "check") == "done"
     outsider.end()
     assert first.hear() == "done"
 

@@ -179,9 +179,11 @@ static void suspend_for(const struct want *want, uint64_t lacking, int64_t now)
         const struct swap_gpu *gpu = swap_gpu_of(client, want->uuid);
         if (client == want->client || !gpu || !suspension_is_possible(client))
             continue;
-        fixed +=
-            sub_sat(min_u64(client->tenant->ledger->slots[client->ledger_slot].gpu, LARGEST_FIGURE),
-                    gpu->movable + gpu->swapped);
+        uint64_t contexts = sub_sat(client->tenant->ledger->slots[client->ledger_slot].gpu,
+                                    gpu->movable + gpu->swapped);
+        if (contexts > min_u64(gpu->size, LARGEST_FIGURE)) // a prediction, and a wrong one
+            continue;
+        fixed += contexts;
         enum readiness readiness = readiness_of(client, want, now);
         if (readiness < best_readiness) {
             best = client;
