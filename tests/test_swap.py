@@ -350,8 +350,9 @@ def test_kills_and_swaps_at_random_lose_no_byte(start_server, short_path):
             wait_until(lambda w=worker: w not in server.workers(), "its worker has ended")
             clients.append(start())
     assert all(client("check") == "done" for client in clients)
-    if not server.build.sanitizers:  # their shadow memory would count too
-        assert sum(resident_mebibytes(worker) for worker in server.workers()) < swap + count * 12
+    if "thread" not in server.build.sanitizers:  # its shadow memory is a multiple of the swap
+        each = 200 if server.build.sanitizers else 12
+        assert sum(resident_mebibytes(worker) for worker in server.workers()) < swap + count * each
     assert all(client.end() == "" for client in clients)
     wait_until(lambda: not server.workers(), "all workers have ended")
     shown = listing(server)

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdbool.h>
 
+#define OLDEST_DRIVER 12040 // the first that can describe a kernel's parameters
 #define DRIVER_SONAME "libcuda.so.1"
 #define NVML_SONAME "libnvidia-ml.so.1"
 #define CUPTI_SHIM "libcupti.so.13"

@@ -4,8 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
-
-#define OLDEST_DRIVER_VERSION 12040
+#include "protocol/install.h"
 
 static int compare_name(const void *name, const void *lookup)
 {
@@ -16,7 +15,7 @@ static int compare_name(const void *name, const void *lookup)
 static bool driver_lacks(int version)
 {
     int newest = 0;
-    return version > OLDEST_DRIVER_VERSION && (cuDriverGetVersion(&newest) || version > newest);
+    return version > OLDEST_DRIVER && (cuDriverGetVersion(&newest) || version > newest);
 }
 
 CUresult symbol_resolve(const char *name, void **function, int version, cuuint64_t flags,

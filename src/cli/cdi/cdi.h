@@ -26,8 +26,7 @@ struct cdi_spec {
     char program[PATH_MAX];
     char libraries[PATH_MAX];
     char gateway[PATH_MAX];
-    char
-        bundled[PATH_MAX]; // the libraries that a release's gateway needs; no such folder otherwise
+    char bundled[PATH_MAX];    // for the gateway; only a release has it
     char nvidia_smi[PATH_MAX]; // or empty
     struct cdi_device *devices;
     size_t device_count;

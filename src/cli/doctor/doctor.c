@@ -20,7 +20,6 @@
 #define TRIAL_TIMEOUT_S 60
 #define PINNED_TRIAL_MIB 64
 #define DISTANT_PINNED_TRIAL_MIB 1 // the link may be slow
-#define OLDEST_DRIVER 12040        // the first that can describe a kernel's parameters
 
 #define CUDA_VERSION_PARTS(version) (version) / 1000, (version) % 1000 / 10
 

@@ -85,10 +85,9 @@ static CUptiResult client_cuptiEnableDomain(uint32_t is_on, CUpti_SubscriberHand
 }
 
 // The comparison in it checks the function's type against the header.
-#define FUNCTION(name)                                                                             \
-    {                                                                                              \
-#name, sizeof(name == client_##name) ? (void *)client_##name : NULL                        \
-    }
+// clang-format off
+#define FUNCTION(name) {#name, sizeof(name == client_##name) ? (void *)client_##name : NULL}
+// clang-format on
 
 static const struct {
     const char *name;

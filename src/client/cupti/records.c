@@ -15,6 +15,7 @@
 #define GPU_KINDS (KIND(CONCURRENT_KERNEL) | KIND(MEMCPY) | KIND(MEMCPY2) | KIND(MEMSET))
 #define KNOWN_KINDS                                                                                \
     (GPU_KINDS | KIND(DRIVER) | KIND(RUNTIME) | KIND(EXTERNAL_CORRELATION) | KIND(OVERHEAD))
+#define CLOCK_SAMPLES 3 // the thread may lose its core between two readings
 #define CLOCK_SPAN_NS (10 * NS_PER_MS)
 
 // The ids that a thread has pushed, of one kind.
@@ -48,20 +49,18 @@ static uint64_t now(void)
     return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
 }
 
-// The best of three, since the thread may lose its core between the readings.
+static bool read_own_clock(uint64_t *reading)
+{
+    *reading = now();
+    return true;
+}
+
+// From clock_ns() to the profiler's clock.
 static struct clock_pair compare_clocks(void)
 {
     struct clock_pair pair = {0};
-    for (int64_t shortest = INT64_MAX, i = 0; i < 3; i++) {
-        int64_t before = clock_ns();
-        uint64_t reading = now();
-        int64_t took = clock_ns() - before;
-        if (took < shortest) {
-            shortest = took;
-            pair = (struct clock_pair){(uint64_t)(before + took / 2), reading};
-        }
-    }
-    return pair;
+    clock_pair_measure(read_own_clock, CLOCK_SAMPLES, &pair);
+    return (struct clock_pair){pair.to, pair.from};
 }
 
 static void restart_clock(void)

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "base/handle_map.h"
 #include "base/log.h"
 #include "client/profile/clock_map.h"
@@ -14,30 +13,18 @@
 static struct clock_pair first_pair;
 static struct handle_map names; // by their hash
 
-// The worker read its clock during the round trip, so the middle is wrong by half of that at most.
-// No record can then seem to begin before its call, or to end after the wait for it.
-static bool compare_clocks(struct clock_pair *pair)
+// It is read within a round trip, so no record can seem to begin before its call, or to end after
+// the wait for it.
+static bool read_workers_clock(uint64_t *reading)
 {
-    int64_t shortest = INT64_MAX;
-    for (int i = 0; i < CLOCK_SAMPLES; i++) {
-        uint64_t theirs;
-        int64_t sent = clock_ns();
-        if (rpc_cvActivityClock(&theirs))
-            return false;
-        int64_t took = clock_ns() - sent;
-        if (took < shortest) {
-            shortest = took;
-            *pair = (struct clock_pair){theirs, (uint64_t)(sent + took / 2)};
-        }
-    }
-    return true;
+    return !rpc_cvActivityClock(reading);
 }
 
 bool activity_switch(bool is_on)
 {
     struct problem problem = {""};
     if (!rpc_cvRecordActivity(is_on, problem.text, sizeof problem.text))
-        return !is_on || compare_clocks(&first_pair);
+        return !is_on || clock_pair_measure(read_workers_clock, CLOCK_SAMPLES, &first_pair);
     if (*problem.text)
         log_once(LOG_WARN, "profiles will not show the GPU's work: %.*s", (int)sizeof problem.text,
                  problem.text);
@@ -113,9 +100,9 @@ size_t activity_fetch(bool is_forced, void (*take)(const union activity *record)
 {
     size_t size = 0;
     size_t dropped = 0;
-    struct clock_pair now;
+    struct clock_pair now = {0};
     if (rpc_cvFlushActivity(is_forced, &size, &dropped) || !size || size > ACTIVITY_BYTES_LIMIT ||
-        !compare_clocks(&now))
+        !clock_pair_measure(read_workers_clock, CLOCK_SAMPLES, &now))
         return dropped;
     struct clock_map clock = clock_map_make(first_pair, now);
     if (clock.rate < 1 - DRIFT_LIMIT || clock.rate > 1 + DRIFT_LIMIT)

@@ -84,16 +84,16 @@ static void keep(const CUpti_Activity *given)
         dropped++;
         return;
     }
+    if (!is_kernel) {
+        put_blob(&ready, &record, layout.size);
+        return;
+    }
     uint64_t hash = hash_bytes(0, name, length) | 1;
-    if (is_kernel) {
-        record.kernel.name = (const char *)hash;
-        record.kernel.pAccessPolicyWindow = NULL;
-    }
+    record.kernel.name = (const char *)hash;
+    record.kernel.pAccessPolicyWindow = NULL;
     put_blob(&ready, &record, layout.size);
-    if (is_kernel) {
-        put_string(&ready, handle_map_get(&names_sent, hash) ? NULL : name);
-        handle_map_put(&names_sent, hash, &names_sent);
-    }
+    put_string(&ready, handle_map_get(&names_sent, hash) ? NULL : name);
+    handle_map_put(&names_sent, hash, &names_sent);
 }
 
 static void give_buffer(uint8_t **buffer, size_t *size, size_t *record_limit)
