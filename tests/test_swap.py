@@ -229,7 +229,9 @@ def test_shared_memory_stays_and_its_handle_works(start_server, short_path, opti
     assert row["memory_shared"] == 30 << 20 <= row["memory_fixed"]
     assert 0 < row["memory_swapped"] <= 40 << 20
     assert "30.0M shared with other processes" in culvert(server, "ps")
-    assert other(f"imported 30 2 {handle[:56]}ff{handle[58:]}0") == "refused"
+    wrong_secret = bytearray.fromhex(handle)
+    wrong_secret[28] ^= 0xFF
+    assert other(f"imported 30 2 {wrong_secret.hex()}") == "refused"
     assert other("free") == owner("check", "free") == "done"
     assert other(f"imported 30 2 {handle}") == "refused"
 
