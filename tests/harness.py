@@ -75,14 +75,17 @@ class Build:
         sanitizers = {"ASAN_OPTIONS": ASAN_OPTIONS, "TSAN_OPTIONS": "atexit_sleep_ms=0"}
         return {**kept, **sanitizers, **(settings or {})}
 
-    def preload(self) -> dict[str, str]:
-        """What a program that was built without the sanitizer needs to load our libraries."""
+    def preload(self, *shims: str) -> dict[str, str]:
+        """What a program that was built without the sanitizer needs to load our libraries, and
+        those of the tests' own that are named."""
+        paths = [str(self.program(f"lib{shim}.so")) for shim in shims]
         if not self.sanitizers:
-            return {}
+            return {"LD_PRELOAD": " ".join(paths)} if paths else {}
         library = "libtsan.so" if "thread" in self.sanitizers else "libasan.so"
         ask = [self.cached("CMAKE_C_COMPILER"), f"-print-file-name={library}"]
         runtime = subprocess.check_output(ask, text=True).strip()
-        return {"LD_PRELOAD": runtime, "ASAN_OPTIONS": f"{ASAN_OPTIONS}:detect_leaks=0"}
+        preloaded = " ".join([runtime, *paths])
+        return {"LD_PRELOAD": preloaded, "ASAN_OPTIONS": f"{ASAN_OPTIONS}:detect_leaks=0"}
 
     def start(self, *command: object, env: Settings = None) -> subprocess.Popen[str]:
         """Starts a command in a process group of its own, with pipes for all three streams."""

@@ -197,8 +197,8 @@ def test_busy_clients_all_get_turns(start_server, short_path):
 def test_swap_that_the_machine_cannot_give_is_not_promised(build, start_server, short_path):
     meminfo = short_path / "meminfo"
     meminfo.write_text("MemAvailable: 1000 kB\n")
-    env = settings(short_path) | build.preload() | {"CULVERT_TEST_MEMINFO": str(meminfo)}
-    env["LD_PRELOAD"] = f"{env.get('LD_PRELOAD', '')} {build.program('libother-meminfo.so')}"
+    env = settings(short_path) | build.preload("other-meminfo")
+    env["CULVERT_TEST_MEMINFO"] = str(meminfo)
     server = start_server(f"--swap={SWAP}M", env=env)
     wait_until(lambda: "too little free memory" in server.log(), "the server says so")
     first, second = Swapper(server, "plain 100 1"), Swapper(server)
@@ -206,6 +206,13 @@ def test_swap_that_the_machine_cannot_give_is_not_promised(build, start_server, 
     meminfo.write_text("MemAvailable: 1000000000 kB\n")
     wait_until(lambda: int(second("room")) > 100, "the swap is there")
     assert second("plain 100 2") == first("check") == second("check") == "done"
+
+
+def test_a_client_has_swap_from_its_first_call(build, start_server, short_path):
+    env = settings(short_path) | build.preload("slow-manager")
+    server = start_server(f"--swap={SWAP}M", "--warm=0", env=env)
+    first, second = Swapper(server, "plain 100 1"), Swapper(server, "plain 100 2")
+    assert first("check") == second("check") == "done"
 
 
 def test_a_new_client_finds_only_zeros(server):

@@ -5,7 +5,8 @@ target_compile_options(confinement-probe PRIVATE -Wno-unused-parameter)
 
 add_library(lesser-kernel MODULE lesser_kernel.c)
 add_library(other-meminfo MODULE other_meminfo.c)
+add_library(slow-manager MODULE slow_manager.c)
 
-set_target_properties(confinement-probe lesser-kernel other-meminfo PROPERTIES
+set_target_properties(confinement-probe lesser-kernel other-meminfo slow-manager PROPERTIES
                       LIBRARY_OUTPUT_DIRECTORY ${TEST_BIN_DIR} BUILD_RPATH_USE_ORIGIN ON)
-add_dependencies(test-programs confinement-probe lesser-kernel other-meminfo)
+add_dependencies(test-programs confinement-probe lesser-kernel other-meminfo slow-manager)

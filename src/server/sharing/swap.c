@@ -12,11 +12,9 @@
 #define LONGEST_ALLOCATION_NS (30 * NS_PER_S) // behind clients that refuse
 #define MARGIN_PIECES 2
 
-static uint64_t server;
-
 void swap_open(const char *address)
 {
-    server = hash_bytes(0, address, strlen(address));
+    swap_server = hash_bytes(0, address, strlen(address));
     swap_space_start();
 }
 
@@ -349,7 +347,6 @@ void swap_step(void)
     }
     for (const struct client *client = clients_first(); client; client = client->next) {
         struct account_swap *swap = &client->account->swap;
-        swap->server = server;
         swap->manager_seen = now;
         if (swap_size)
             swap->size = swap_size;

@@ -14,8 +14,6 @@
 #define HOST_RESERVE_SHARE 32    // a large machine keeps that part of its memory free instead
 #define REFILL_DELAY_NS NS_PER_S // what one worker frees, another is likely to take
 
-uint64_t swap_size;
-
 static char *reserve;
 static _Atomic uint64_t reserve_wanted;
 static _Atomic uint64_t reserve_lacking; // the part of that which the machine cannot give

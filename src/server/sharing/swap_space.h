@@ -5,8 +5,6 @@
 
 #define LARGEST_FIGURE TIB // of a worker's, so that no sum overflows
 
-extern uint64_t swap_size;
-
 bool swap_space_open(uint64_t size, struct problem *problem);
 
 // Starts setting it aside.

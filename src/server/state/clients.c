@@ -24,6 +24,8 @@ static struct client *clients; // the oldest first
 static struct confinement confinement;
 static void (*adopt)(struct client *client);
 
+uint64_t swap_size;
+uint64_t swap_server;
 void (*on_client_end)(const struct client *client);
 
 void clients_open(const struct confinement *chosen)
@@ -148,6 +150,8 @@ struct client *client_prepare(struct tenant *tenant, enum service service, int *
     client->account->terms =
         terms_for(tenant, compiles ? &(enum cache_kind){CACHE_COMPILED} : NULL);
     client->account->terms.ledger_slot = slot;
+    client->account->swap.size = swap_size;
+    client->account->swap.server = swap_server;
     return client;
 }
 

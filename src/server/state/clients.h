@@ -30,6 +30,11 @@ struct client {
     bool was_suspended; // when the metrics last looked
 };
 
+// An account has these from the start, since its client may allocate before the manager's next
+// step.
+extern uint64_t swap_size;
+extern uint64_t swap_server;
+
 struct client *clients_first(void);
 struct client *client_find(pid_t worker);
 
