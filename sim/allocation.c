@@ -138,12 +138,24 @@ struct allocation *allocation_holding(uint64_t address, uint64_t size)
     return NULL;
 }
 
+static unsigned waiting_frees;
+static pthread_cond_t free_has_waited = PTHREAD_COND_INITIALIZER;
+
+void allocation_await_frees(void)
+{
+    while (waiting_frees && getenv("CULVERT_SIM_EXCLUSIVE_FREES"))
+        pthread_cond_wait(&free_has_waited, &sim_lock);
+}
+
 CUresult allocation_free(struct allocation *allocation)
 {
     TRY(capture_forbid_unsafe_call());
     uint64_t id = allocation->object.id;
     CUcontext context = allocation->context;
+    waiting_frees++;
     queue_await_context(context);
+    waiting_frees--;
+    pthread_cond_broadcast(&free_has_waited);
     TRY(context->fault);
     REQUIRE(allocation->object.id == id, INVALID_VALUE); // another thread was first
     object_drop(allocation);

@@ -51,6 +51,9 @@ struct allocation *allocation_holding(uint64_t address, uint64_t size);
 // Drops an allocation once its context's queued work is done, as the real driver does.
 CUresult allocation_free(struct allocation *allocation);
 
+// Under CULVERT_SIM_EXCLUSIVE_FREES, waits as if a free held the driver's lock while it waits.
+void allocation_await_frees(void);
+
 bool allocation_is_on_host(const struct allocation *allocation);
 
 // Whether a kernel in this context can use the range without a fault.

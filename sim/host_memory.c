@@ -41,6 +41,7 @@ CUresult cuMemFreeHost(void *memory)
 CUresult cuMemHostRegister_v2(void *memory, size_t size, unsigned flags)
 {
     ENTER(NEED_GOOD_CONTEXT);
+    allocation_await_frees();
     struct span span = {(uintptr_t)memory, size};
     struct span pages = pages_of(span.start, size);
     REQUIRE(memory && span.start + size > span.start && !(flags & ~REGISTER_FLAGS), INVALID_VALUE);

@@ -8,6 +8,7 @@ from test_programs import cases_in
 from test_remote import remote as remote
 from test_remote import run_case
 from test_waits import traced_calls
+from tls_server import TlsServer
 
 USERFAULTFD = "323"
 UNSEEN_ADDRESSES = "in_two_halves", "in_a_packed_record", "that_was_registered_later"
@@ -30,6 +31,12 @@ def test_a_remote_kernel_faults_there_unless_the_mode_is_strict(remote, way):
     (line,) = result.stderr.splitlines()
     assert result.stdout == "700 0\n" and "CULVERT_MIRROR=strict" in line
     result = run_case(remote, f"store_through_an_address_{way}", {"CULVERT_MIRROR": "strict"})
+    assert (result.stdout, result.stderr) == ("0 77\n", "")
+
+
+def test_a_free_that_holds_up_an_exposure_does_not_deadlock(build, short_path):
+    with TlsServer(build, short_path, env={"CULVERT_SIM_EXCLUSIVE_FREES": "1"}) as server:
+        result = run_case(server, "free_behind_an_upload_of_an_address")
     assert (result.stdout, result.stderr) == ("0 77\n", "")
 
 

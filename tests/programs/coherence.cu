@@ -242,6 +242,21 @@ ACTOR(store_through_an_address_that_was_registered_later)
     store_through(link, target);
 }
 
+// The free waits for an upload, which is the first to show the address of other pinned memory.
+// Prints the word that a later kernel has stored there.
+ACTOR(free_behind_an_upload_of_an_address)
+{
+    uint32_t *target = pinned_words(MIB), *source = pinned_words(MIB);
+    uint32_t *link = device_words(2), *unwanted = device_words(1);
+    cudaStream_t stream = new_stream();
+    memcpy(source, &target, sizeof target);
+    OK(cudaLaunchHostFunc(
+        stream, [](void *) { usleep(500000); }, nullptr));
+    OK(cudaMemcpyAsync(link, source, sizeof target, cudaMemcpyHostToDevice, stream));
+    OK(cudaFree(unwanted));
+    store_through(link, target);
+}
+
 CASE(an_event_is_complete_once_its_stream_has_been_waited_for)
 {
     cudaStream_t stream = new_stream();

@@ -38,6 +38,7 @@ struct channel {
 static struct channel *numbered[CALLBACK_CHANNEL + 1];
 static struct channel *channels;
 static size_t overflow_bytes;
+static bool holds_calls;
 
 void channels_add(uint64_t number, int file, enum channel_role role)
 {
@@ -79,9 +80,16 @@ bool channels_look(void)
     return concerns_memory;
 }
 
+void channels_hold_calls(bool holds)
+{
+    holds_calls = holds;
+}
+
 // Returns how many fitted.
 static size_t deliver(struct channel *channel, const uint8_t *bytes, size_t size)
 {
+    if (holds_calls && channel->number != CALLBACK_CHANNEL)
+        return 0;
     struct ring *out = &channel->end.out;
     uint64_t unread = out->position - counter_read(&out->counters->read);
     // The reader's position may be ahead by the gap before the next message.

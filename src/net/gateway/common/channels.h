@@ -15,6 +15,9 @@ bool channels_look(void);
 
 bool channels_have_chosen(void);
 
+// While it holds, the worker gets no more calls. It still hears when a callback has ended.
+void channels_hold_calls(bool holds);
+
 // True if there was anything to send.
 bool channels_send(void);
 bool channels_send_progress(void); // how far the worker has got with deferred calls

@@ -7,11 +7,9 @@
 #include "net/gateway/common/bulk.h"
 #include "net/gateway/common/session.h"
 #include "net/gateway/common/transfers.h"
+#include "net/gateway/server_side/exposures.h"
 #include "os/copy_pool.h"
 #include "os/shared_file.h"
-#include "protocol/call_traits.h"
-#include "protocol/channel.h"
-#include "protocol/cuda_api.h"
 #include "protocol/host_usage.h"
 #include "protocol/layout.h"
 
@@ -38,6 +36,7 @@ static void (*tell_worker)(enum control_kind kind, uint64_t number, int file);
 void server_memory_start(void (*tell)(enum control_kind kind, uint64_t number, int file))
 {
     tell_worker = tell;
+    exposures_start(tell);
 }
 
 // Returns the file for the worker, or -1 if there is no memory for it.
@@ -102,42 +101,6 @@ static void add_pending(struct pending_fence **list, const struct packet *packet
     pending_count++;
 }
 
-static bool never_waits(void)
-{
-    return true;
-}
-
-// Makes the call on a channel of the gateway's own. False until the worker has answered.
-static bool worker_has_exposed(struct exposure exposure)
-{
-    static const struct wait_policy wait = {.peer_gone = never_waits};
-    static struct channel_end channel;
-    static bool has_asked;
-    if (!channel.memory) {
-        int file = shared_file_create("culvert-channel", sizeof *channel.memory);
-        if (!channel_open(&channel, file, CHANNEL_ASKS, &wait))
-            session_fail("the server's gateway cannot make shared memory");
-        tell_worker(CONTROL_CHANNEL, GATEWAY_CHANNEL, file);
-    }
-    struct message message;
-    message_init(&message);
-    if (channel.memory && !has_asked) {
-        struct request_header header = {.call = CALL_cvExposeHost,
-                                        .capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
-        put_value(&message, &header, sizeof header);
-        put_value(&message, &exposure, sizeof exposure);
-        has_asked = channel_send(&channel, &message);
-    } else if (channel.memory && ring_has_bytes(&channel.in)) {
-        if (!channel_receive(&channel, &message, sizeof(struct reply_header)))
-            session_fail("its worker's answer was malformed");
-        has_asked = false;
-    }
-    message_release(&message);
-    session_look_again_soon();
-    return !has_asked;
-}
-
-// Later packets wait, so no kernel can get the address before the worker has it.
 static bool expose(const struct packet *packet, size_t payload_size)
 {
     const struct exposure *exposure = (const void *)packet->payload;
@@ -148,7 +111,7 @@ static bool expose(const struct packet *packet, size_t payload_size)
         return false;
     region->copied = packet->span;
     region_expose(region);
-    return !exposure->alias || worker_has_exposed(*exposure);
+    return !exposure->alias || exposure_request(*exposure, region->span.size);
 }
 
 // Whatever is this small may be a flag.
@@ -235,6 +198,7 @@ static void send_download(struct span bytes)
 // A flag that a pass finds may follow a download, and a download may follow any change.
 bool server_memory_send(bool reports_work)
 {
+    exposures_collect();
     struct pending_fence *released = take_due(&releases, try_release);
     announce(released);
     bool changed = !reports_work && transfers_poll();
