@@ -173,6 +173,7 @@ def test_a_warm_worker_serves_only_its_tenant(configured, short_path):
     for count in 1, 2:
         wait_until(lambda count=count: len(warm()) == count, "a worker is warm")
         assert refusal(server, {"CULVERT_SERVER": other}) == ""
+    wait_until(lambda: len(bobs()) == 2, "both are logged")
     assert bobs()[0] != warm()[0] and bobs()[1] == warm()[1]
 
 

@@ -58,6 +58,9 @@ class Load:
         )
         self.tell("warm")
         self.workers = server.workers() - before
+        # Once the manager answers, it rules this worker. Until then a load could queue minutes
+        # of work, since the simulator's queues have no limit.
+        assert server.build.run(server.build.culvert, "ps", env=settings).returncode == 0
 
     def tell(self, word):
         print(word, file=self.process.stdin, flush=True)
