@@ -246,6 +246,21 @@ PROPERTY(a_light_tenant_never_waits_for_a_turn)
     }
 }
 
+PROPERTY(a_tenant_that_becomes_light_stops_waiting_for_turns)
+{
+    for (int round = 0; round < 8; round++, start_again()) {
+        add_tenant(2 + random_below(&dice, 100), random_kernel());
+        struct model_tenant *light = add_tenant(1, STEP_NS);
+        run_for(NS_PER_S);
+        EXPECT(light->held > 0);
+        light->waits_for_each = true;
+        light->pause = 10 * STEP_NS;
+        run_for(20 * NS_PER_S);
+        run_for(NS_PER_S);
+        EXPECT(light->held == 0 && light->used > 50 * NS_PER_MS);
+    }
+}
+
 TEST(equal_tenants_are_left_to_the_driver_unless_one_has_more_contexts)
 {
     struct model_tenant *first = add_tenant(2, NS_PER_MS);

@@ -8,6 +8,8 @@
 void load_note(struct load *load, enum load_state state, unsigned rivals, int64_t now)
 {
     uint64_t elapsed = load->state == LOAD_HELD ? 0 : now - load->since;
+    if (load->state == LOAD_HELD)
+        load->burst_began += now - load->since;
     uint64_t late = sub_sat(now - load->burst_began, max_u64(rivals, 1) * DRIVER_SLICE_NS);
     uint64_t wanted = load->state == LOAD_WORKING ? min_u64(elapsed, late) : 0;
     load->level =
