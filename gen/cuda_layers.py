@@ -19,6 +19,8 @@ TABLES_BELOW = {
     "objects": "backed_driver",
     "policies": "tracked_driver",
 }
+TRANSLATED_HANDLES = ("CUgraph", "CUgraphNode")
+NEED_NO_START = ("placeholders", "suspend")
 HEADERS = {"guard": "guard/hooks.h", "suspend": "suspend/blockers.h"}
 
 
@@ -166,6 +168,23 @@ class Wrapper:
         )
         return [*checks, *inner, *notes]
 
+    def translated(self, inner: list[str]) -> list[str]:
+        """The inner statements, which see the driver's handles in place of placeholders."""
+        before, after = [], []
+        for parameter in prototype_of(self.call).parameters:
+            name, crossing = parameter.name, self.crossing(parameter)
+            if parameter.target not in TRANSLATED_HANDLES or crossing.kind == "keep":
+                continue
+            count = marshal.count_of(crossing) or "1"
+            if parameter.shape is Shape.VALUE:
+                before.append(f"placeholders_resolve(&{name}, 1);")
+            elif crossing.kind == "in":
+                before.append(f"placeholders_resolve({name}, {count});")
+            else:  # the call may change the count
+                before.append(f"const size_t {name}_room = {count};")
+                after.append(f"placeholders_restore({name}, {name}_room);")
+        return [*before, *inner, *after]
+
     def source(self, layer: str) -> str:
         """Its function in the layer, or nothing if that has nothing to do."""
         name, prototype = self.call.name, prototype_of(self.call)
@@ -183,6 +202,7 @@ class Wrapper:
             body = [f"outcome = (guard_is_on ? guarded_{name} : {callee})({prototype.arguments});"]
         for policy in reversed(self.rules.order if layer == "policies" else []):
             body = self.guarded(body) if policy == "guard" else self.hooked(policy, body)
+            body = self.translated(body) if policy == "placeholders" else body
         signature = f"static {prototype.signature(f'{layer}_{name}')}"
         lines = ["CUresult outcome;", *body, "return outcome;"]
         return "" if body == plain else function(signature, lines)
@@ -235,7 +255,7 @@ def write(cuda: CudaApi, root: Path, folder: Path) -> None:
     )
     headers = [f"worker/policy/{HEADERS.get(p, f'{p}/{p}.h')}" for p in rules.order]
     start = [
-        *(f"{x}_start();" for x in ["objects", "backing", *rules.order] if x != "suspend"),
+        *(f"{x}_start();" for x in ["objects", "backing", *rules.order] if x not in NEED_NO_START),
         "for (int variant = 0; variant < 2; variant++) {",
         *(
             f"    {layer}_cover(layer_from_below(LAYER_{layer.upper()}, variant));"

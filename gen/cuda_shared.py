@@ -6,7 +6,7 @@ from gen.cuda_api import CudaApi
 from gen.description import Call
 from gen.text import includes, write_source
 
-SCOPES = ("device", "context", "limits", "function", "stream", "memory", "graph", "nodes")
+SCOPES = ("device", "context", "limits", "function", "stream", "memory", "pools", "graph", "nodes")
 
 
 def check_deferrable(call: Call) -> None:

@@ -6,7 +6,7 @@ import pytest
 from harness import MODES, ROOT, assert_passes_silently
 
 TWO_DEVICES = {"CULVERT_SIM_DEVICES": "2"}
-CONCURRENT_FILES = {"captures", "flags", "host_functions", "ordering"}
+CONCURRENT_FILES = {"captures", "flags", "host_functions", "ordering", "reuse"}
 
 
 def cases_in(*patterns):

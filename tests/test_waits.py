@@ -67,15 +67,37 @@ def waits_among(calls):
     return [call["name"] for call in calls if call["cat"] == "waiting"]
 
 
-def test_a_repeated_capture_and_update_wait_only_for_its_id_and_its_end(build, server, tmp_path):
+def test_a_repeated_capture_and_update_wait_only_for_its_id(build, server, tmp_path):
     scene = "a_graph_is_captured_and_updated_again_and_again"
     calls = traced_calls(build, scene, server.client_environment(), tmp_path / "trace")
     *_, before, last = (i for i, call in enumerate(calls) if "BeginCapture" in call["name"])
     assert waits_among(calls[before:last]) == [
         "cuStreamGetCaptureInfo_v3",
-        "cvEndCapture",
         "cuStreamSynchronize",
     ]
+
+
+def test_a_repeated_step_with_a_pool_and_a_capture_makes_one_round_trip(
+    build, short_path, tmp_path
+):
+    scene = "a_step_allocates_captures_updates_launches_frees_and_reads"
+    with TlsServer(build, short_path) as server:
+        calls = traced_calls(build, scene, server.client_environment(), tmp_path / "trace")
+    *_, before, last = (i for i, call in enumerate(calls) if "BeginCapture" in call["name"])
+    assert waits_among(calls[before:last]) == ["cuStreamSynchronize"]
+
+
+def test_a_small_block_is_allocated_again_without_the_worker(build, server, tmp_path):
+    scene = "allocate_and_free_a_small_block_again_and_again"
+    calls = traced_calls(build, scene, server.client_environment(), tmp_path / "trace")
+    names = [call["name"] for call in calls]
+    assert (names.count("cuMemAlloc_v2"), names.count("cuMemFree_v2")) == (2, 1)
+
+
+def test_the_node_of_a_launch_is_named_without_a_wait(build, server, tmp_path):
+    scene = "the_last_nodes_of_a_capture_are_those_of_its_graph"
+    calls = traced_calls(build, scene, server.client_environment(), tmp_path / "trace")
+    assert waits_among(calls).count("cuStreamGetCaptureInfo_v3") == 4  # of 66
 
 
 def test_a_repeated_update_of_a_node_is_queued(build, server, tmp_path):
@@ -96,6 +118,7 @@ def test_remote_streams_are_made_in_batches(build, short_path, tmp_path):
         settings = server.client_environment()
         calls = traced_calls(build, "make_many_streams", settings, tmp_path / "trace")
     assert 0 < sum("Create" in name and "Stream" in name for name in waits_among(calls)) <= 12
+    assert "cuStreamDestroy_v2" not in waits_among(calls)
 
 
 def test_stats_say_why_a_call_waited(build, server):

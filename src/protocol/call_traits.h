@@ -26,6 +26,7 @@ enum scope {
     SCOPE_FUNCTION, // loaded code, and the attributes of the function in question
     SCOPE_STREAM,   // changes when a stream is destroyed
     SCOPE_MEMORY,   // changes when device memory is released
+    SCOPE_POOLS,    // changes when a pool is destroyed, or another becomes the current one
     SCOPE_GRAPH,    // changes when an executable graph is destroyed
     SCOPE_NODES,    // changes when any graph is edited or destroyed
     SCOPE_COUNT

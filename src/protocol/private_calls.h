@@ -89,6 +89,10 @@ CUresult cvExposeHost(uint64_t alias, uint64_t home);
 // Waits for the context's work as cuMemFreeHost does, which is allowed beside a relaxed capture.
 CUresult cvDrain(void);
 
+// Frees memory behind the stream's work. With a null stream no work uses it, and a pool gives it
+// back as it would at a wait.
+CUresult cvFreeSpare(CUdeviceptr start, uint64_t is_pooled, CUstream user);
+
 // Memory that a node of a graph copies. The node stands for those of its child graph too.
 struct copied_memory {
     uint64_t node;
@@ -199,6 +203,15 @@ CUresult cvCreateStreams(CUstream *streams, unsigned count, unsigned flags, int 
 
 // As cuStreamEndCapture, with the number of nodes, which programs ask for next; or SIZE_MAX.
 CUresult cvEndCapture(CUstream stream, CUgraph *graph, size_t *node_count);
+
+// The client's own names for graphs and nodes start here, above every address.
+#define FIRST_PLACEHOLDER ((uint64_t)1 << 60)
+
+// Ends the capture, and binds the placeholder, unless that is zero, to its graph.
+CUresult cvEndCaptureAs(CUstream stream, uint64_t placeholder);
+
+// Binds the placeholder to the one node that the stream's next captured work will follow.
+CUresult cvNameLastNode(CUstream stream, uint64_t placeholder);
 
 // As cuStreamBeginRecaptureToGraph, with no callback.
 CUresult cvBeginRecapture(CUstream stream, CUstreamCaptureMode mode, CUgraph graph);

@@ -132,3 +132,11 @@ static inline struct rows rows_of(const CUDA_MEMCPY3D_PEER *box, bool source)
                     box->WidthInBytes;
     return rows;
 }
+
+static inline bool edges_are_plain(const CUgraphEdgeData *edges, size_t count)
+{
+    for (size_t i = 0; edges && i < count; i++)
+        if (memcmp(&edges[i], &(CUgraphEdgeData){0}, sizeof *edges) != 0)
+            return false;
+    return true;
+}

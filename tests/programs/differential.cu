@@ -43,6 +43,8 @@ class Moves : public Player
                                    MOVE(ask_pointer, false),
                                    MOVE(overrun, false),
                                    MOVE(renew_buffer, false),
+                                   MOVE(use_scratch, false),
+                                   MOVE(use_scratch, false),
                                    MOVE(renew_stream, false),
                                    MOVE(renew_event, false),
                                    MOVE(replay_graph, true),
@@ -263,6 +265,22 @@ class Moves : public Player
         allocate(buffer, &buffer == buffers ? DEVICE : Kind(below(KIND_COUNT)));
     }
 
+    // A few sizes recur, so freed blocks come back. Each carries a buffer's bytes there and back.
+    void use_scratch()
+    {
+        size_t size = std::min<size_t>(buffers[0].size, 256 << below(3));
+        bool is_pooled = below(2);
+        for (uint64_t rounds = 1 + below(4); rounds; rounds--) {
+            CUdeviceptr block = 0;
+            CUstream stream = use(buffers[0]);
+            CALL(is_pooled ? cuMemAllocAsync(&block, size, stream) : cuMemAlloc(&block, size));
+            CALL(cuMemcpyDtoDAsync(block, buffers[0].address, size, stream));
+            CALL(fold_burst(block, 1 + below(3), stream));
+            CALL(cuMemcpyDtoDAsync(buffers[0].address, block, size, stream));
+            CALL(is_pooled ? cuMemFreeAsync(block, stream) : cuMemFree(block));
+        }
+    }
+
     // The old stream may still be busy.
     void renew_stream()
     {
@@ -307,12 +325,14 @@ class Moves : public Player
         CALL(cuStreamCreate(&recorder, CU_STREAM_NON_BLOCKING));
         CALL(cuStreamCreate(&side, CU_STREAM_NON_BLOCKING));
         CALL(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+        int recording_member = below(2) ? ANY_MEMBER : 0;
         for (uint64_t rounds = 2 + below(5); rounds; rounds--) {
             uint64_t oddity = below(12);
             CUstreamCaptureStatus status;
             CUgraph graph = nullptr;
             CUgraphExecUpdateResultInfo verdict = {};
             size_t count = 0;
+            next_member = recording_member;
             CALL(cuStreamBeginCapture(recorder, CU_STREAM_CAPTURE_MODE_RELAXED));
             CALL(fold_burst(buffer.address, oddity == 0 ? 3 : 2, recorder));
             CALL(cuEventRecord(event, recorder));
@@ -320,15 +340,26 @@ class Moves : public Player
             if (oddity == 1)
                 CALL(cuStreamQuery(side));
             CALL(fold_burst(buffer.address, 1, side));
+            const CUgraphNode *last_nodes = nullptr;
+            if (oddity >= 8)
+                CALL(cuStreamGetCaptureInfo(side, &status, nullptr, nullptr, &last_nodes, nullptr,
+                                            &count));
+            CUgraphNode last_node = count ? *last_nodes : nullptr;
             CALL(cuStreamIsCapturing(side, &status));
             note("status", status);
             CALL(cuEventRecord(event, side));
             if (oddity != 2)
                 CALL(cuStreamWaitEvent(recorder, event, 0));
+            next_member = recording_member;
             CALL(cuStreamEndCapture(recorder, &graph));
             if (!graph)
                 continue;
             CALL(cuGraphGetNodes(graph, nullptr, &count));
+            if (last_node) {
+                std::vector<CUgraphNode> nodes(count);
+                CALL(cuGraphGetNodes(graph, nodes.data(), &count));
+                note("place", std::find(nodes.begin(), nodes.end(), last_node) - nodes.begin());
+            }
             CALL(executable ? cuGraphExecUpdate(executable, graph, &verdict)
                             : cuGraphInstantiate(&executable, graph, 0));
             note("nodes", count);

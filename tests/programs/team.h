@@ -33,7 +33,8 @@ class Team
     // Does the work on one of the members, and waits for it.
     CUresult call(const char *what, const std::function<CUresult()> &work)
     {
-        int member = (int)below(MEMBERS);
+        int member = next_member == ANY_MEMBER ? (int)below(MEMBERS) : next_member;
+        next_member = ANY_MEMBER;
         job = &work;
         set_turn(member);
         std::unique_lock<std::mutex> lock(mutex);
@@ -58,7 +59,9 @@ class Team
     }
 
   protected:
+    static constexpr int ANY_MEMBER = -1;
     struct random dice;
+    int next_member = ANY_MEMBER; // for one call
 
   private:
     static constexpr int MEMBERS = 3, DIRECTOR = -1, DISMISSED = -2;

@@ -1,6 +1,7 @@
 // Beginning and ending captures, and what programs ask about them and their graphs.
 #include "client/api/captures.h"
 
+#include "client/rpc/capture_status.h"
 #include "client/rpc/reply_cache.h"
 #include "client/rpc/waits.h"
 #include "client/state/captures.h"
@@ -48,6 +49,7 @@ CUresult client_cuGraphDestroy(CUgraph graph)
     call_begin(&call, CALL_cuGraphDestroy);
     put_word(&call.message, (uintptr_t)graph);
     call.may_defer = captured_graph_find(graph, &facts) && !this_thread.in_callback;
+    last_nodes_forget(graph);
     return call_end(&call, call_send(&call));
 }
 
@@ -119,76 +121,74 @@ CUresult client_cuStreamBeginRecaptureToGraph(CUstream handle, CUstreamCaptureMo
     return capture_settle(capture, handle, rpc_cvBeginRecapture(handle, mode, graph));
 }
 
+// The stream's capture, if this thread may end it and every call in it was deferred. Needs the
+// state lock.
+static const struct capture *capture_with_outline(CUstream handle)
+{
+    const struct capture *capture = capture_if_sound(capture_of(stream_find(handle)));
+    return capture && capture->outline && capture->origin == stream_identity(handle) &&
+                   capture->thread == &this_thread &&
+                   capture->nodes_clock == clocks.scopes[SCOPE_NODES]
+               ? capture
+               : NULL;
+}
+
+// A capture with the same calls as one that ended well has joined its streams too, and has as many
+// nodes.
+static struct cache_key precedent_key(CUstream handle, const uint64_t *outline)
+{
+    return cache_key_make(CALL_cvEndCaptureAs, SCOPE_FUNCTION, (uintptr_t)handle, outline,
+                          sizeof *outline);
+}
+
+// Returns CUDA_ERROR_NOT_FOUND if there is no precedent.
+static CUresult end_by_precedent(CUstream handle, CUgraph *graph, size_t *node_count)
+{
+    struct call call;
+    call_begin(&call, CALL_cvEndCaptureAs);
+    state_lock();
+    const struct capture *capture = may_shortcut() ? capture_with_outline(handle) : NULL;
+    struct cache_key key =
+        capture ? precedent_key(handle, &capture->outline) : (struct cache_key){0};
+    call.may_defer = capture && cache_fetch(&key, &call);
+    CUgraph known = capture ? capture->graph : NULL;
+    uint64_t placeholder = capture && !known ? placeholder_in(capture->id, 0) : 0;
+    state_unlock();
+    if (!call.may_defer)
+        return call_end(&call, CUDA_ERROR_NOT_FOUND);
+    take_value(&call.reply, node_count, sizeof *node_count);
+    put_word(&call.message, (uintptr_t)handle);
+    put_word(&call.message, placeholder);
+    call.stream = handle;
+    CUresult result = call_send(&call);
+    *graph = result ? NULL : known ?: (CUgraph)placeholder;
+    return call_end(&call, result);
+}
+
 // Some failures end the capture and some do not, so the driver is asked.
 CUresult client_cuStreamEndCapture(CUstream handle, CUgraph *graph)
 {
     struct captured_graph facts = {0};
-    CUresult result = graph ? rpc_cvEndCapture(handle, graph, &facts.node_count)
+    CUresult result = graph ? end_by_precedent(handle, graph, &facts.node_count)
                             : rpc_cuStreamEndCapture(handle, graph);
+    if (graph && result == CUDA_ERROR_NOT_FOUND)
+        result = rpc_cvEndCapture(handle, graph, &facts.node_count);
     if (!result || !stream_is_capturing(handle))
         facts.outline = capture_close(handle);
-    if (!result && graph && facts.node_count != SIZE_MAX)
-        captured_graph_note(*graph, facts);
+    if (result || !graph || facts.node_count == SIZE_MAX)
+        return result;
+    captured_graph_note(*graph, facts);
+    state_lock();
+    struct cache_key key = precedent_key(handle, &facts.outline);
+    state_unlock();
+    if (facts.outline)
+        cache_store(&key, &facts.node_count, sizeof facts.node_count);
     return result;
-}
-
-struct wanted {
-    CUstreamCaptureStatus *status;
-    cuuint64_t *id;
-    CUgraph *graph;
-    bool more; // the nodes that come last, which only the driver knows
-};
-
-static bool answer_locally(CUstream handle, struct wanted wanted)
-{
-    if (!wanted.status || !may_shortcut())
-        return false;
-    state_lock();
-    const struct stream *stream = stream_find(handle);
-    const struct capture *capture = capture_if_sound(capture_of(stream));
-    bool is_known = capture ? !wanted.more && (capture->graph || (!wanted.id && !wanted.graph))
-                            : stream && !capture_of(stream);
-    if (is_known)
-        *wanted.status = capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
-    if (is_known && capture && wanted.id)
-        *wanted.id = capture->drivers_id;
-    if (is_known && capture && wanted.graph)
-        *wanted.graph = capture->graph;
-    state_unlock();
-    return is_known;
-}
-
-// A sound capture's id and graph never change, so they are asked for once.
-static bool answer_or_learn(CUstream handle, struct wanted wanted)
-{
-    if (answer_locally(handle, wanted))
-        return true;
-    if (!wanted.status || wanted.more || !may_shortcut())
-        return false;
-    state_lock();
-    uint64_t asked = capture_of(stream_find(handle));
-    bool is_sound = capture_if_sound(asked);
-    state_unlock();
-    CUstreamCaptureStatus status;
-    cuuint64_t id = 0;
-    CUgraph graph = NULL;
-    if (!is_sound ||
-        rpc_cuStreamGetCaptureInfo_v3(handle, &status, &id, &graph, NULL, NULL, &(size_t){0}))
-        return false;
-    state_lock();
-    struct capture *capture = capture_if_sound(asked);
-    if (capture) {
-        capture->is_doubtful = status != CU_STREAM_CAPTURE_STATUS_ACTIVE;
-        capture->drivers_id = id;
-        capture->graph = graph;
-    }
-    state_unlock();
-    return answer_locally(handle, wanted);
 }
 
 CUresult client_cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status)
 {
-    return answer_locally(handle, (struct wanted){.status = status})
+    return capture_status_answer(handle, (struct capture_question){.status = status})
                ? CUDA_SUCCESS
                : rpc_cuStreamIsCapturing(handle, status);
 }
@@ -196,7 +196,7 @@ CUresult client_cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *stat
 CUresult client_cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus *status,
                                        cuuint64_t *id)
 {
-    return answer_or_learn(handle, (struct wanted){.status = status, .id = id})
+    return capture_status_answer(handle, (struct capture_question){.status = status, .id = id})
                ? CUDA_SUCCESS
                : rpc_cuStreamGetCaptureInfo(handle, status, id);
 }
@@ -207,7 +207,8 @@ CUresult client_cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus
                                           const CUgraphNode **dependencies, size_t *count)
 {
     size_t unwanted = 0;
-    return answer_or_learn(handle, (struct wanted){status, id, graph, dependencies || count})
+    return capture_status_answer(
+               handle, (struct capture_question){status, id, graph, dependencies, NULL, count})
                ? CUDA_SUCCESS
                : rpc_cuStreamGetCaptureInfo_v2(handle, status, id, graph, dependencies,
                                                count ? count : &unwanted);
@@ -219,8 +220,8 @@ CUresult client_cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus
                                           const CUgraphEdgeData **edges, size_t *count)
 {
     size_t unwanted = 0;
-    return answer_or_learn(handle,
-                           (struct wanted){status, id, graph, dependencies || edges || count})
+    return capture_status_answer(
+               handle, (struct capture_question){status, id, graph, dependencies, edges, count})
                ? CUDA_SUCCESS
                : rpc_cuStreamGetCaptureInfo_v3(handle, status, id, graph, dependencies, edges,
                                                count ? count : &unwanted);

@@ -5,6 +5,7 @@
 #include "client/hostmem/pinned.h"
 #include "client/hostmem/registered.h"
 #include "client/hostmem/staging.h"
+#include "client/rpc/spares.h"
 #include "client/state/captures.h"
 #include "client/state/events.h"
 #include "client/state/functions.h"
@@ -29,6 +30,7 @@ static void forget_objects(struct context *context)
 void context_before_end(struct context *context)
 {
     context_storage_release(context->handle);
+    spares_end_context();
     forget_objects(context);
 }
 

@@ -172,7 +172,7 @@ CUdeviceptr bounce_begin(size_t size, CUstream stream)
 CUresult bounce_end(CUdeviceptr buffer, CUstream stream, CUresult result)
 {
     uint8_t mode = capture_mode_relax();
-    rpc_cuMemFreeAsync(buffer, stream);
+    client_cuMemFreeAsync(buffer, stream);
     this_thread.capture_mode = mode;
     return result;
 }

@@ -127,6 +127,9 @@ static CUresult launch(enum call_number number, CUfunction handle, const CUlaunc
             call.may_defer = call.only_if_captured =
                 was_accepted(&shape, &captured_key, grid, grid_matters);
         call.outline = hash_bytes(key.stamp, key.bytes, key.size);
+        call.launch_kind = number;
+        for (unsigned i = 0; i < shape.attribute_count; i++)
+            call.launch_kind = hash_word(call.launch_kind, shape.attributes[i].id) | 1;
     }
     state_unlock();
 

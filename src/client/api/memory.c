@@ -1,31 +1,43 @@
 // Plain device memory, and that of other processes.
 #include "client/api/host_memory.h"
 #include "client/rpc/call.h"
-
-static CUresult track(CUresult result, const CUdeviceptr *start, size_t size)
-{
-    if (!result)
-        allocation_add((struct allocation){
-            .span = {*start, size}, .kind = KIND_DEVICE, .context = this_thread.context});
-    return result;
-}
+#include "client/rpc/spares.h"
 
 CUresult client_cuMemAlloc_v2(CUdeviceptr *start, size_t size)
 {
-    return track(rpc_cuMemAlloc_v2(start, size), start, size);
+    struct allocation record;
+    spare_take(&record, (struct memory_request){.kind = KIND_DEVICE, .size = start ? size : 0});
+    CUresult result = CUDA_SUCCESS;
+    if (start && record.was_spare)
+        *start = record.span.start;
+    else
+        while ((result = rpc_cuMemAlloc_v2(start, size)) == CUDA_ERROR_OUT_OF_MEMORY &&
+               spares_release())
+            ;
+    if (!result && start) {
+        record.span.start = *start;
+        allocation_add(record);
+    }
+    return result;
 }
 
 CUresult client_cuMemAllocPitch_v2(CUdeviceptr *start, size_t *pitch, size_t width, size_t height,
                                    unsigned element_size)
 {
     CUresult result = rpc_cuMemAllocPitch_v2(start, pitch, width, height, element_size);
-    return result ? result : track(result, start, *pitch * height);
+    if (!result)
+        allocation_add((struct allocation){.span = {*start, *pitch * height},
+                                           .kind = KIND_DEVICE,
+                                           .context = this_thread.context});
+    return result;
 }
 
 CUresult client_cuMemFree_v2(CUdeviceptr start)
 {
     if (!connection_started())
         return CUDA_ERROR_NOT_INITIALIZED;
+    if (spare_keep(start, KIND_DEVICE, NULL))
+        return CUDA_SUCCESS;
     return drop_allocation_at(start) == KIND_MANAGED ? host_memory_free(start, KIND_MANAGED)
                                                      : rpc_cuMemFree_v2(start);
 }

@@ -7,7 +7,7 @@
 #include "client/state/allocations.h"
 
 #define NEVER_MAPPED PAGE_BYTES // stands for all memory that the driver does not know
-#define HOST_BUFFER_IDS ((uint64_t)1 << 48)
+#define OWN_BUFFER_IDS ((uint64_t)1 << 48)
 #define ATTRIBUTE_LIMIT (CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE + 1)
 
 // Alike for all plain, all pinned or all managed allocations of one context.
@@ -65,7 +65,7 @@ static void correct_for_host(struct answer *answer, const struct allocation *all
         answer->value = allocation->span.size;
         break;
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
-        answer->value = HOST_BUFFER_IDS + allocation->serial;
+        answer->value = OWN_BUFFER_IDS + allocation->serial;
         break;
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         answer->value = managed ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
@@ -114,6 +114,8 @@ static CUresult ask_driver(CUdeviceptr pointer, unsigned attribute, bool in_a_li
                             (uint8_t)(__builtin_popcountll(got.mask) / 8), true};
     if (!answer.result && kind_is_host(found.kind))
         correct_for_host(&answer, &found);
+    if (!answer.result && found.was_spare && attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID)
+        answer.value = OWN_BUFFER_IDS + found.serial;
     const struct context *context = this_thread.context;
     if (attribute < ATTRIBUTE_LIMIT && may_shortcut() && (!context || context->usable)) {
         state_lock();

@@ -1,4 +1,5 @@
 #include "client/rpc/call.h"
+#include "client/rpc/spares.h"
 #include "client/rpc/waits.h"
 #include "client/state/captures.h"
 
@@ -77,13 +78,22 @@ CUresult client_cuStreamDestroy_v2(CUstream handle)
         return CUDA_ERROR_NOT_INITIALIZED;
     if ((uintptr_t)handle <= (uintptr_t)CU_STREAM_PER_THREAD)
         return rpc_cuStreamDestroy_v2(handle);
+    if (this_thread.in_callback)
+        return CUDA_ERROR_NOT_PERMITTED;
+    struct call call;
+    call_begin(&call, CALL_cuStreamDestroy_v2);
+    put_word(&call.message, (uintptr_t)handle);
+    spares_release();
     state_lock();
-    if (capture_of(stream_find(handle)))
+    const struct stream *stream = stream_find(handle);
+    bool may_capture = capture_of(stream);
+    call.may_defer = stream && !may_capture && !stream->context->green;
+    if (may_capture)
         captures_doubt();
     stream_drop(handle);
     state_unlock();
-    CUresult result = rpc_cuStreamDestroy_v2(handle);
-    if (!result)
+    CUresult result = call_end(&call, call_send(&call));
+    if (!result && may_capture)
         capture_close(handle);
     return result;
 }

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/range_index.h"
 #include "client/rpc/call.h"
+#include "client/rpc/spares.h"
 #include "client/rpc/waits.h"
 #include "client/state/address_space.h"
 #include "client/state/allocations.h"
@@ -147,34 +148,55 @@ CUresult client_cuMemSetAccess(CUdeviceptr start, size_t size, const CUmemAccess
 }
 
 // What a capture allocates belongs to its graph, and exists only while that says so.
-static CUresult track_from_pool(CUresult result, const CUdeviceptr *start, size_t size,
-                                CUstream stream, bool on_own_device)
+static void track_from_pool(struct allocation record, CUstream stream, bool on_own_device)
 {
-    if (result || !size)
-        return result;
     if (stream_is_capturing(stream)) {
         graphs_allocate = true;
-        return result;
+        return;
     }
     state_lock();
     const struct stream *found = stream_find(stream);
-    struct context *context = found && on_own_device ? found->context : NULL;
+    record.context = found && on_own_device ? found->context : NULL;
     state_unlock();
-    allocation_add(
-        (struct allocation){.span = {*start, size}, .kind = KIND_POOL, .context = context});
+    allocation_add(record);
+}
+
+static CUresult allocate_in_stream(CUdeviceptr *start, size_t size, CUmemoryPool pool,
+                                   CUstream stream)
+{
+    struct allocation record;
+    spare_take(&record, (struct memory_request){KIND_POOL, size, pool, stream});
+    CUresult result = CUDA_SUCCESS;
+    if (record.was_spare)
+        *start = record.span.start;
+    else
+        do
+            result = pool ? rpc_cuMemAllocFromPoolAsync(start, size, pool, stream)
+                          : rpc_cuMemAllocAsync(start, size, stream);
+        while (result == CUDA_ERROR_OUT_OF_MEMORY && spares_release());
+    if (!result && size) {
+        record.span.start = *start;
+        track_from_pool(record, stream, !pool || connection.device_count == 1);
+    }
     return result;
 }
 
 CUresult client_cuMemAllocAsync(CUdeviceptr *start, size_t size, CUstream stream)
 {
-    return track_from_pool(rpc_cuMemAllocAsync(start, size, stream), start, size, stream, true);
+    return start ? allocate_in_stream(start, size, NULL, stream)
+                 : rpc_cuMemAllocAsync(start, size, stream);
 }
 
 CUresult client_cuMemAllocFromPoolAsync(CUdeviceptr *start, size_t size, CUmemoryPool pool,
                                         CUstream stream)
 {
-    return track_from_pool(rpc_cuMemAllocFromPoolAsync(start, size, pool, stream), start, size,
-                           stream, connection.device_count == 1);
+    return start && pool ? allocate_in_stream(start, size, pool, stream)
+                         : rpc_cuMemAllocFromPoolAsync(start, size, pool, stream);
+}
+
+CUresult client_cuMemFreeAsync(CUdeviceptr start, CUstream stream)
+{
+    return spare_keep(start, KIND_POOL, stream) ? CUDA_SUCCESS : rpc_cuMemFreeAsync(start, stream);
 }
 
 static CUresult check_handle_type(CUmemAllocationHandleType type, bool has_operand)

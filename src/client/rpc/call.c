@@ -15,6 +15,7 @@
 
 struct call_hook call_hook;
 void (*_Atomic call_fetch_logs)(void);
+void (*_Atomic call_release_spares)(const struct call *call);
 
 static pthread_key_t exit_key;
 
@@ -141,6 +142,8 @@ static CUresult transmit(struct call *call, const struct call_traits *traits)
 // Host memory and printed text are brought up to date around the call.
 static CUresult send_in_step(struct call *call)
 {
+    if (call_release_spares)
+        call_release_spares(call);
     if (call_hook.users)
         call_hook.before(call);
     int64_t began = stats_enabled ? clock_ns() : 0;
@@ -149,6 +152,7 @@ static CUresult send_in_step(struct call *call)
         stats_record(call, began, result);
     if (call->deferred)
         return result;
+    order_call_ended();
     if (call_hook.users)
         call_hook.after(call, result);
     if (connection.status->has_output && call->number != CALL_cvTakeOutput)

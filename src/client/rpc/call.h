@@ -16,6 +16,7 @@ struct call {
     bool may_defer;        // its own arguments are good; the stream and event are checked later
     bool only_if_captured; // so far the driver has accepted such a call only in a capture
     uint64_t outline; // of a launch: all that a graph keeps of it but the arguments and the grid
+    uint64_t launch_kind; // its call, and which attributes it has
     bool starts_connection;
     bool deferred; // these say what became of it
     bool may_be_captured;
@@ -36,6 +37,9 @@ extern struct call_hook call_hook;
 
 // Runs after each failure of a call that waited, once the program watches the driver's log.
 extern void (*_Atomic call_fetch_logs)(void);
+
+// Runs before each call that is sent, once there has been a spare allocation.
+extern void (*_Atomic call_release_spares)(const struct call *call);
 
 static inline void call_begin(struct call *call, enum call_number number)
 {

@@ -9,8 +9,12 @@
 // may use any event. Every call that follows anything follows this.
 static uint64_t barrier;
 
-// The latest deferred call that began a capture. It decides what the driver allows any other call.
+// The latest deferred call that began or ended a capture. It decides what the driver allows any
+// other call.
 static uint64_t capture_barrier;
+
+static _Atomic unsigned waits_under_way;
+uint64_t round_trips;
 
 static void follow_number(struct call *call, struct channel *own, unsigned channel, uint64_t number)
 {
@@ -90,6 +94,8 @@ static bool driver_would_accept(const struct call *call, const struct stream *st
         return false;
     if (call->number == CALL_cuStreamSynchronize)
         return wait_may_be_deferred(stream) && !captures_restrict_thread();
+    if (call->number == CALL_cvEndCaptureAs) // one of those may be spoiling it
+        return call->is_captured && !waits_under_way;
     if (call->number == CALL_cuMemFreeAsync)
         return !captures_restrict_thread();
     if (!event)
@@ -156,7 +162,8 @@ static void order_after_all(struct call *call, struct channel *own, struct subje
     if (!call->message.failed && (named.stream || !named.has_stream) &&
         driver_would_accept(call, named.stream, NULL))
         barrier = defer(call, own, named.stream, NULL);
-    if (call->deferred && call->number == CALL_cuStreamBeginCapture_v2)
+    if (call->deferred &&
+        (call->number == CALL_cuStreamBeginCapture_v2 || call->number == CALL_cvEndCaptureAs))
         capture_barrier = barrier;
 }
 
@@ -204,8 +211,14 @@ static void note_effects(const struct call *call, struct subjects named)
         scope_change(traits->forget);
 }
 
-static void outline_call(struct capture *capture, const struct call *call, size_t arguments_end)
+static void note_captured_work(struct capture *capture, struct stream *stream,
+                               const struct call *call, size_t arguments_end)
 {
+    if (call->number == CALL_cvEndCapture || call->number == CALL_cvEndCaptureAs)
+        return;
+    if (stream)
+        stream->last_nodes = (struct last_nodes){
+            capture->id, round_trips, .launch_kind = call->deferred ? call->launch_kind : 0};
     const size_t start = sizeof(struct request_header);
     uint64_t hash = hash_word(hash_word(capture->outline, call->number), (uintptr_t)call->stream);
     hash = call->outline ? hash_word(hash, call->outline)
@@ -229,15 +242,18 @@ void order_call(struct call *call)
             : NULL;
     size_t arguments_end = call->message.size;
     call->is_captured = capture;
-    if (captures_are_open() && !call->thread->in_callback)
+    if (!call->thread->in_callback)
         follow_sequence(call, own, capture_barrier);
     if (order == ORDER_STREAM)
         order_in_stream(call, own, named);
     else if (order == ORDER_ALL)
         order_after_all(call, own, named);
-    if (capture && call_traits[call->number].effect == EFFECT_WORK &&
-        call->number != CALL_cvEndCapture)
-        outline_call(capture, call, arguments_end);
+    if (!call->deferred) {
+        waits_under_way++;
+        round_trips += !call_traits[call->number].remember;
+    }
+    if (capture && call_traits[call->number].effect == EFFECT_WORK)
+        note_captured_work(capture, named.stream, call, arguments_end);
     note_effects(call, named);
     if (call->number == CALL_cuEventDestroy_v2)
         event_drop(call->event);
@@ -257,6 +273,11 @@ void order_call_failed(const struct call *call, CUresult result)
     if (call->may_be_captured || call->event || error_is_about_capture(result))
         captures_doubt();
     state_unlock();
+}
+
+void order_call_ended(void)
+{
+    waits_under_way--;
 }
 
 bool sequence_is_taken(uint64_t sequence)

@@ -14,5 +14,12 @@ void order_call_returned(const struct call *call);
 // It may have spoilt a capture.
 void order_call_failed(const struct call *call, CUresult result);
 
+// Follows all that, for each call that was not deferred.
+void order_call_ended(void);
+
+// Counts the calls that have waited, but for those that only ask for a reply to remember. Needs the
+// state lock.
+extern uint64_t round_trips;
+
 // Whether the driver has taken the deferred call. The state lock must be held.
 bool sequence_is_taken(uint64_t sequence);

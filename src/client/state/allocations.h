@@ -32,6 +32,9 @@ struct allocation {
     bool imported;         // by IPC
     bool internal;         // pinned for culvert's own use
     bool copy_only;        // as far as the client knows, no remote kernel can reach it yet
+    uint64_t spare_key;    // equal for device allocations that can stand in for each other, or zero
+    bool recurs;           // one with that key had just been freed
+    bool was_spare;        // so the driver's id for it is an earlier allocation's
     struct chunk *chunk;   // of pinned and managed memory
     struct page_advice *advice;
     struct pointer_answers *answers;

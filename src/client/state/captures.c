@@ -23,6 +23,7 @@ struct capture *capture_open(CUstream origin, CUstreamCaptureMode mode, bool *wo
         *capture = (struct capture){.next = open_captures,
                                     .id = ++last_id,
                                     .context = stream ? stream->context : NULL,
+                                    .thread = &this_thread,
                                     .mode = mode,
                                     .is_doubtful = !*would_begin,
                                     .outline = 1,

@@ -12,6 +12,7 @@ struct capture {
     uint64_t id;
     uintptr_t origin; // zero until it has begun
     const struct context *context;
+    const struct thread *thread;
     CUstreamCaptureMode mode;
     bool is_doubtful;
     // Equal for captures of the same deferred calls, whatever their kernels' arguments; zero once
@@ -21,6 +22,7 @@ struct capture {
     // Once the driver has been asked.
     cuuint64_t drivers_id;
     CUgraph graph;
+    unsigned named_nodes; // by placeholders
 };
 
 // These three take the state lock. They go around the call that begins a capture, and after the

@@ -32,12 +32,25 @@ struct stream_progress {
     struct stream **busy_link; // null unless it has work outstanding
 };
 
+// The nodes that a capturing stream's next work will follow.
+struct last_nodes {
+    uint64_t capture;
+    uint64_t round_trips; // the rest holds only until there is another
+    uint64_t launch_kind; // if its last call was a deferred launch
+    bool are_known;
+    const CUgraphNode *nodes;
+    const CUgraphEdgeData *edges; // all plain
+    size_t count;
+    CUgraphNode placeholder;
+};
+
 struct stream {
     struct context *context;
     uint64_t last;    // the sequence of its latest deferred call
     uint64_t capture; // the last that it may have been part of, or zero
     bool blocking;    // it is ordered with the legacy stream
     struct stream_progress progress;
+    struct last_nodes last_nodes;
     struct stream *next_spare;
 };
 

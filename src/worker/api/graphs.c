@@ -9,6 +9,7 @@
 #include "worker/api/codecs.h"
 #include "worker/core/driver.h"
 #include "worker/core/files.h"
+#include "worker/policy/placeholders/placeholders.h"
 
 CUDA_KERNEL_NODE_PARAMS_v1 *take_kernel_node_v1(struct request *request)
 {
@@ -100,6 +101,15 @@ CUgraphNodeParams *take_any_node(struct request *request)
     return node;
 }
 
+static void give_bodies(struct request *request, const CUDA_CONDITIONAL_NODE_PARAMS *node)
+{
+    size_t size = node->size * sizeof(CUgraph);
+    CUgraph *bodies = node->phGraph_out ? request_scratch(request, size) : NULL;
+    if (bodies)
+        placeholders_restore(memcpy(bodies, node->phGraph_out, size), node->size);
+    put_blob(&request->reply, bodies, size);
+}
+
 void give_any_node(struct request *request, CUresult result, const CUgraphNodeParams *node)
 {
     if (result || !node)
@@ -107,8 +117,7 @@ void give_any_node(struct request *request, CUresult result, const CUgraphNodePa
     if (node->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
         put_blob(&request->reply, &node->alloc.dptr, sizeof node->alloc.dptr);
     if (node->type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
-        put_blob(&request->reply, node->conditional.phGraph_out,
-                 node->conditional.size * sizeof(CUgraph));
+        give_bodies(request, &node->conditional);
 }
 
 // The only argument of several calls.
@@ -201,7 +210,7 @@ CUresult serve_cuGraphNodeGetParams(struct request *request)
         put_blob(reply, got.alloc.accessDescs, got.alloc.accessDescCount * sizeof(CUmemAccessDesc));
         break;
     case CU_GRAPH_NODE_TYPE_CONDITIONAL:
-        put_blob(reply, got.conditional.phGraph_out, got.conditional.size * sizeof(CUgraph));
+        give_bodies(request, &got.conditional);
         break;
     default:
         break;
@@ -314,6 +323,33 @@ CUresult worker_cvEndCapture(CUstream stream, CUgraph *graph, size_t *node_count
     if (!result && driver->cuGraphGetNodes(*graph, NULL, node_count))
         *node_count = SIZE_MAX;
     return result;
+}
+
+CUresult worker_cvEndCaptureAs(CUstream stream, uint64_t placeholder)
+{
+    CUgraph graph = NULL;
+    CUresult result = driver->cuStreamEndCapture(stream, &graph);
+    placeholders_resolve(&graph, 1);
+    return result || !placeholder || placeholder_bind(placeholder, graph)
+               ? result
+               : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult worker_cvNameLastNode(CUstream stream, uint64_t placeholder)
+{
+    CUstreamCaptureStatus status;
+    CUgraph graph;
+    const CUgraphNode *nodes = NULL;
+    const CUgraphEdgeData *edges = NULL;
+    size_t count = 0;
+    CUresult result =
+        driver->cuStreamGetCaptureInfo_v3(stream, &status, NULL, &graph, &nodes, &edges, &count);
+    if (result || status != CU_STREAM_CAPTURE_STATUS_ACTIVE || count != 1 ||
+        !edges_are_plain(edges, count))
+        return result ?: CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    CUgraphNode node = *nodes;
+    placeholders_resolve(&node, 1);
+    return placeholder_bind(placeholder, node) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult worker_cvBeginRecapture(CUstream stream, CUstreamCaptureMode mode, CUgraph graph)

@@ -131,3 +131,16 @@ CUresult worker_cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute att
     return pool_attribute_size(attribute) ? driver->cuMemPoolGetAttribute(pool, attribute, value)
                                           : CUDA_ERROR_INVALID_VALUE;
 }
+
+// A stream of its own has no work that the free or the wait could be behind.
+CUresult worker_cvFreeSpare(CUdeviceptr start, uint64_t is_pooled, CUstream user)
+{
+    if (user)
+        return driver->cuMemFreeAsync(start, user);
+    CUstream stream;
+    if (!is_pooled || tracked_driver->cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING))
+        return driver->cuMemFree_v2(start);
+    CUresult result = driver->cuMemFreeAsync(start, stream) ?: driver->cuStreamSynchronize(stream);
+    tracked_driver->cuStreamDestroy_v2(stream);
+    return result;
+}

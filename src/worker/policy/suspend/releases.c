@@ -120,6 +120,7 @@ bool releases_answer(const struct request_header *header, struct request *reques
     case CALL_cuStreamDestroy_v2:
     case CALL_cuSurfObjectDestroy:
     case CALL_cuTexObjectDestroy:
+    case CALL_cvFreeSpare:
     case CALL_cvUnmapHost:
         return postpone(header, &request->in);
     case CALL_cuDevicePrimaryCtxRelease:
