@@ -41,6 +41,7 @@ def test_device_facts_equal_those_of_single_calls(build, server, scene):
 @pytest.mark.parametrize(
     "scene",
     ["functions 2", "kernels 2", "clusters 40", "unloading 3", "relearning 40", "mistakes"]
+    + ["tuned_kernels 2"]
     + [pytest.param(f"walk {seed}", marks=pytest.mark.concurrent) for seed in range(1, 9)],
 )
 def test_function_facts_equal_the_drivers(build, server, scene):
@@ -61,6 +62,7 @@ def test_device_facts_arrive_with_the_connection(build, newest):
         ("functions", 3),  # the module, the function with its facts, the first launch
         ("tuned_functions", 4),  # and a setting
         ("kernels", 4),  # the library, the kernel, its facts, the first launch
+        ("tuned_kernels", 6),  # and two settings, which bring its facts anew
         ("unused_kernels", 3),  # the library, the kernel, the setting: nothing that loads it
         ("clusters", 0),
         ("unloading", 3),  # loading, finding and unloading the other code

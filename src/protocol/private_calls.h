@@ -232,3 +232,6 @@ CUresult cvTakeActivity(char *records, size_t size);
 
 // Several queries in one round trip; see protocol/batch.h.
 CUresult cvBatch(void);
+
+// The same, but its first step is a cvSetAttribute, so it follows all deferred calls.
+CUresult cvSetAndBatch(void);

@@ -160,6 +160,25 @@ static void tuned_functions(void)
     }
 }
 
+// As cuBLAS prepares each of its kernels.
+static void tuned_kernels(void)
+{
+    const CUfunction_attribute attributes[] = {SHARED,
+                                               CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT};
+    const int values[] = {64 * KIB, 50};
+    for (unsigned i = 0; i < number; i++) {
+        struct code code = load(true, "fold_word");
+        for (size_t k = 0; k < COUNT_OF(attributes); k++) {
+            int before, after;
+            OK(cuKernelGetAttribute(&before, attributes[k], code.kernel, 0));
+            OK(cuKernelSetAttribute(attributes[k], values[k], code.kernel, 0));
+            OK(cuKernelGetAttribute(&after, attributes[k], code.kernel, 0));
+            printf("from %d to %d\n", before, after);
+        }
+        launch(code, 64 * KIB);
+    }
+}
+
 static void unused_kernels(void)
 {
     for (unsigned i = 0; i < number; i++)
@@ -301,12 +320,18 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*play)(void);
-    } scenes[] = {SCENE(devices),        SCENE(odd_device_questions),
-                  SCENE(functions),      SCENE(kernels),
-                  SCENE(unused_kernels), SCENE(clusters),
-                  SCENE(mistakes),       SCENE(unloading),
-                  SCENE(walk),           SCENE(relearning),
-                  SCENE(tuned_functions)};
+    } scenes[] = {SCENE(devices),
+                  SCENE(odd_device_questions),
+                  SCENE(functions),
+                  SCENE(kernels),
+                  SCENE(unused_kernels),
+                  SCENE(clusters),
+                  SCENE(mistakes),
+                  SCENE(unloading),
+                  SCENE(walk),
+                  SCENE(relearning),
+                  SCENE(tuned_functions),
+                  SCENE(tuned_kernels)};
     size_t scene = 0;
     while (argc > 1 && scene < COUNT_OF(scenes) && strcmp(scenes[scene].name, argv[1]) != 0)
         scene++;

@@ -62,7 +62,11 @@ static CUresult set_attribute(CUfunction handle, CUdevice device, int attribute,
     clocks.changes++;
     state_unlock();
 
-    CUresult result = send_setting(handle, device, attribute, value, known_good);
+    struct batch batch;
+    bool is_batched =
+        !known_good && prefetch_with_setting(&batch, handle, device, attribute, value);
+    CUresult result =
+        is_batched ? CUDA_SUCCESS : send_setting(handle, device, attribute, value, known_good);
 
     state_lock();
     accepted.changes = ++clocks.changes;
@@ -79,6 +83,8 @@ static CUresult set_attribute(CUfunction handle, CUdevice device, int attribute,
     state_unlock();
     if (!result && !known_good)
         cache_store(&accepted, NULL, 0);
+    if (is_batched)
+        prefetch_keep_after_setting(&batch, handle);
     return result;
 }
 

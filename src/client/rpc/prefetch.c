@@ -111,10 +111,9 @@ static void note_function(struct batch_answer answer, const void *owner)
     }
 }
 
-// Returns the handle that a step gave, if any. `owner` is that of every function described.
-static CUfunction learn(struct batch *batch, const void *owner)
+// Ends the batch. `owner` is that of every function described.
+static void keep_answers(struct batch *batch, const void *owner)
 {
-    batch_send(batch);
     struct batch_answer answer;
     struct reader steps = batch->steps;
     struct reader replies = batch->call.reply;
@@ -129,6 +128,13 @@ static CUfunction learn(struct batch *batch, const void *owner)
             cache_keep_answer(batch, &answer, subject_of(answer));
     state_unlock();
     batch_end(batch);
+}
+
+// Returns the handle that a step gave, if any.
+static CUfunction learn(struct batch *batch, const void *owner)
+{
+    batch_send(batch);
+    keep_answers(batch, owner);
     return (CUfunction)batch->handle;
 }
 
@@ -138,6 +144,46 @@ static const void *library_of(CUfunction handle)
     const void *library = kernel_library(handle);
     state_unlock();
     return library;
+}
+
+// So the program has had the driver load it.
+static bool was_asked_about(CUfunction kernel, CUdevice device, int attribute)
+{
+    const uint64_t words[] = {(uint32_t)attribute, (uintptr_t)kernel, (uint32_t)device,
+                              sizeof(int)};
+    struct cache_key key =
+        cache_key_make(CALL_cuKernelGetAttribute, SCOPE_FUNCTION,
+                       salt_for_settings(function_find(kernel)), words, sizeof words);
+    return cache_has(&key);
+}
+
+bool prefetch_with_setting(struct batch *batch, CUfunction kernel, CUdevice device, int attribute,
+                           int value)
+{
+    state_lock();
+    bool is_in_use = this_thread.context && this_thread.context->device == device &&
+                     function_find(kernel) && !captures_are_open() &&
+                     was_asked_about(kernel, device, attribute);
+    state_unlock();
+    if (!is_in_use)
+        return false;
+    const int64_t words[] = {(intptr_t)kernel, device, attribute, value};
+    batch_begin(batch);
+    batch->call.number = CALL_cvSetAndBatch;
+    put_value(add(batch, CALL_cvSetAttribute, kernel, 0), words, sizeof words);
+    ask_about_kernel(batch, kernel);
+    batch_send(batch);
+    struct batch_answer first;
+    if (batch_next(batch, &first) && first.call == CALL_cvSetAttribute)
+        return true;
+    batch_end(batch);
+    return false;
+}
+
+void prefetch_keep_after_setting(struct batch *batch, CUfunction kernel)
+{
+    batch->changes++; // the setting's own
+    keep_answers(batch, library_of(kernel));
 }
 
 static bool plan_around(struct batch *batch, struct call *call)

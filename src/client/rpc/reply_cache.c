@@ -63,6 +63,12 @@ static bool ignores_settings(enum call_number call)
            call == CALL_cuFuncGetParamInfo;
 }
 
+// Occupancy also depends on the context's cache settings.
+uint64_t salt_for_settings(const struct function *function)
+{
+    return hash_word(function_settings(function), clocks.scopes[SCOPE_CONTEXT]);
+}
+
 bool salt_for_function(enum call_number call, struct reader arguments,
                        const struct function *function, uint64_t *salt)
 {
@@ -74,8 +80,8 @@ bool salt_for_function(enum call_number call, struct reader arguments,
                  CALL_cuFuncGetAttribute && // each first launch asks this, often after a setting
              take_word(&arguments) == CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH)
         *salt = function_cluster_settings(function);
-    else // occupancy also depends on the context's cache settings
-        *salt = hash_word(function_settings(function), clocks.scopes[SCOPE_CONTEXT]);
+    else
+        *salt = salt_for_settings(function);
     return true;
 }
 

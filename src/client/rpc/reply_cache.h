@@ -19,6 +19,9 @@ struct cache_key cache_key_make(enum call_number call, enum scope scope, uint64_
 bool cache_has(const struct cache_key *key);
 bool cache_fetch(const struct cache_key *key, struct call *call);
 
+// For a reply that any setting of the function may change. Needs the state lock.
+uint64_t salt_for_settings(const struct function *function);
+
 // False if replies about the function may not be reused now.
 bool salt_for_function(enum call_number call, struct reader arguments,
                        const struct function *function, uint64_t *salt);

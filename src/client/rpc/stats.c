@@ -92,7 +92,8 @@ static enum reason reason_for_wait(const struct call *call)
         return call->may_be_captured ? REASON_CAPTURE : REASON_CONTEXT;
     if (call->number == CALL_cvCopy || call->number == CALL_cvCopyBox)
         return REASON_COPY;
-    bool goes_by_precedent = call->number == CALL_cvBatch || call->number == CALL_cvSetAttribute ||
+    bool goes_by_precedent = call->number == CALL_cvBatch || call->number == CALL_cvSetAndBatch ||
+                             call->number == CALL_cvSetAttribute ||
                              call->number == CALL_cuGraphLaunch ||
                              call->number == CALL_cuGraphExecUpdate_v2 ||
                              call->number == CALL_cuGraphExecKernelNodeSetParams_v2;

@@ -10,8 +10,8 @@ static bool may_be_batched(unsigned call)
 }
 
 // Appends the result and the reply, and gives a reader for the latter.
-static CUresult serve_step(struct request *request, unsigned call, struct reader arguments,
-                           struct reader *outputs)
+static CUresult serve_step(struct request *request, unsigned call, bool may_set,
+                           struct reader arguments, struct reader *outputs)
 {
     struct message *reply = &request->reply;
     uint64_t heading[2] = {0};
@@ -20,7 +20,8 @@ static CUresult serve_step(struct request *request, unsigned call, struct reader
     struct reader rest = request->in;
     request->in = arguments;
     driver_is_quiet = true;
-    CUresult result = may_be_batched(call) ? handlers[call](request) : CUDA_ERROR_NOT_SUPPORTED;
+    bool is_allowed = may_be_batched(call) || (may_set && call == CALL_cvSetAttribute);
+    CUresult result = is_allowed ? handlers[call](request) : CUDA_ERROR_NOT_SUPPORTED;
     driver_is_quiet = false;
     request->in = rest;
     if (reply->failed)
@@ -32,7 +33,7 @@ static CUresult serve_step(struct request *request, unsigned call, struct reader
     return result;
 }
 
-CUresult serve_cvBatch(struct request *request)
+static CUresult serve_steps(struct request *request, bool sets_first)
 {
     uint64_t count = take_word(&request->in);
     uint64_t handle = 0;
@@ -51,11 +52,21 @@ CUresult serve_cvBatch(struct request *request)
         if (step.handle_word)
             memcpy(arguments + (step.handle_word - 1) * sizeof handle, &handle, sizeof handle);
         struct reader outputs;
-        CUresult result = serve_step(request, step.call,
+        CUresult result = serve_step(request, step.call, sets_first && !i,
                                      (struct reader){arguments, arguments + size, false}, &outputs);
         if (step.gives_handle && !result)
             take_output(&outputs, &handle, sizeof handle);
         ended = step.gives_handle && result;
     }
     return request_is_whole(request) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult serve_cvBatch(struct request *request)
+{
+    return serve_steps(request, false);
+}
+
+CUresult serve_cvSetAndBatch(struct request *request)
+{
+    return serve_steps(request, true);
 }
