@@ -1,9 +1,10 @@
 """What culvert promises of host memory beyond what a case can state for NVIDIA's driver too."""
 
+import re
 from pathlib import Path
 
 import pytest
-from harness import assert_passes_silently, finish
+from harness import ROOT, assert_passes_silently, finish
 from test_programs import cases_in
 from test_remote import remote as remote
 from test_remote import run_case
@@ -11,6 +12,9 @@ from test_waits import traced_calls
 from tls_server import TlsServer
 
 USERFAULTFD = "323"
+HOST_POOL_CASES = re.findall(
+    r"^ACTOR\((host_pool\w+)\)", (ROOT / "tests/programs/pools_on_host.cu").read_text(), re.M
+)
 UNSEEN_ADDRESSES = "in_two_halves", "in_a_packed_record", "that_was_registered_later"
 
 
@@ -82,3 +86,17 @@ def test_a_large_prefetch_says_once_that_nothing_moves(server):
     result = run_case(server, "prefetch_much_managed_memory")
     (line,) = result.stderr.splitlines()
     assert result.returncode == 0 and "stays on the host" in line
+
+
+@pytest.mark.parametrize("case", HOST_POOL_CASES)
+def test_pools_of_host_memory(any_server, case):
+    assert_passes_silently(run_case(any_server, case))
+
+
+def test_local_processes_share_a_pool_of_host_memory(server):
+    assert_passes_silently(run_case(server, "share_a_host_pool_with_a_child"))
+
+
+def test_remote_processes_are_told_that_they_cannot(remote):
+    result = run_case(remote, "share_a_host_pool_with_a_child")
+    assert result.returncode != 0 and "share a pool of device memory instead" in result.stderr

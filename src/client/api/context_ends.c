@@ -1,6 +1,7 @@
 #include "client/api/context_ends.h"
 
 #include "client/hostmem/fences.h"
+#include "client/hostmem/host_pools.h"
 #include "client/hostmem/loans.h"
 #include "client/hostmem/pinned.h"
 #include "client/hostmem/registered.h"
@@ -43,5 +44,6 @@ void context_after_end(struct context *context)
     state_unlock();
     loans_end_context(context);
     pinned_release_all(context);
+    host_pools_after_context_change();
     registrations_release_all(context);
 }

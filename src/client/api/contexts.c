@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "client/api/context_ends.h"
 #include "client/api/primary_contexts.h"
+#include "client/hostmem/host_pools.h"
 #include "client/rpc/call.h"
 #include "client/rpc/waits.h"
 #include "client/state/streams.h"
@@ -24,6 +25,7 @@ static CUresult add_usable(CUcontext handle, CUdevice device, unsigned flags,
         (*context)->usable = true;
     }
     state_unlock();
+    host_pools_after_context_change();
     return *context ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -145,12 +147,12 @@ CUresult context_check_current(void)
 
 CUresult client_cuCtxSynchronize(void)
 {
-    return context_await();
+    return host_pools_after_wait(context_await());
 }
 
 CUresult client_cuCtxSynchronize_v2(CUcontext handle)
 {
-    return is_current(handle) ? context_await() : rpc_cuCtxSynchronize_v2(handle);
+    return is_current(handle) ? client_cuCtxSynchronize() : rpc_cuCtxSynchronize_v2(handle);
 }
 
 CUresult client_cuCtxSetFlags(unsigned flags)

@@ -1,5 +1,6 @@
 // Plain device memory, and that of other processes.
 #include "client/api/host_memory.h"
+#include "client/hostmem/host_pools.h"
 #include "client/rpc/call.h"
 #include "client/rpc/spares.h"
 
@@ -36,6 +37,8 @@ CUresult client_cuMemFree_v2(CUdeviceptr start)
 {
     if (!connection_started())
         return CUDA_ERROR_NOT_INITIALIZED;
+    if (is_from_host_pool(start))
+        return host_pool_free(start, NULL);
     if (spare_keep(start, KIND_DEVICE, NULL))
         return CUDA_SUCCESS;
     return drop_allocation_at(start) == KIND_MANAGED ? host_memory_free(start, KIND_MANAGED)

@@ -37,7 +37,7 @@ static struct pointer_answers **home_of(struct allocation *allocation, unsigned 
     if (!allocation)
         return &plain_answers;
     enum memory_kind kind = allocation->kind;
-    if (COMMON_ATTRIBUTES >> attribute & 1 && !allocation->imported &&
+    if (COMMON_ATTRIBUTES >> attribute & 1 && !allocation->imported && !allocation->host_pool &&
         (kind == KIND_DEVICE || kind == KIND_PINNED || kind == KIND_MANAGED))
         return &allocation->context->common_answers[(kind != KIND_DEVICE) + (kind == KIND_MANAGED)];
     return &allocation->answers;
@@ -69,6 +69,12 @@ static void correct_for_host(struct answer *answer, const struct allocation *all
         break;
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         answer->value = managed ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+        break;
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        answer->value = (uintptr_t)allocation->host_pool;
+        break;
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+        answer->value = allocation->host_pool ? 0 : answer->value;
         break;
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
         answer->value = managed;

@@ -1,4 +1,6 @@
-// Reservations and mappings, stream-ordered pools, and the descriptors that share them.
+// Reservations and mappings, and the descriptors that share their memory.
+#include "client/api/virtual_memory.h"
+
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -6,61 +8,33 @@
 #include "base/log.h"
 #include "base/range_index.h"
 #include "client/rpc/call.h"
-#include "client/rpc/spares.h"
-#include "client/rpc/waits.h"
 #include "client/state/address_space.h"
 #include "client/state/allocations.h"
-#include "client/state/streams.h"
 #include "os/shared_file.h"
 
 static struct range_index reservations;
 static pthread_mutex_t export_lock = PTHREAD_MUTEX_INITIALIZER; // pairs a call with its descriptor
 
-static CUresult check_placement(const CUmemLocation *location, CUmemAllocationType type,
-                                CUmemAllocationHandleType handle_types)
+// Libraries probe for this and the next and carry on, so neither is worth a warning.
+CUresult check_handle_types(CUmemAllocationHandleType types)
 {
-    bool on_host = location && location->type >= CU_MEM_LOCATION_TYPE_HOST &&
-                   location->type <= CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT;
-    // Libraries probe for both and carry on, so neither is worth a warning.
-    if (on_host || type == CU_MEM_ALLOCATION_TYPE_MANAGED)
-        log_once(LOG_INFO, "host or managed memory from cuMemCreate or a pool is not supported: "
-                           "the driver would map it in the worker only; use cuMemHostAlloc");
-    else if (handle_types & CU_MEM_HANDLE_TYPE_FABRIC)
-        log_once(LOG_INFO, "CU_MEM_HANDLE_TYPE_FABRIC is not supported: use a file descriptor");
-    else
+    if (!(types & CU_MEM_HANDLE_TYPE_FABRIC))
         return CUDA_SUCCESS;
+    log_once(LOG_INFO, "CU_MEM_HANDLE_TYPE_FABRIC is not supported: use a file descriptor");
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
 CUresult client_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                             const CUmemAllocationProp *wanted, unsigned long long flags)
 {
-    CUresult result =
-        wanted ? check_placement(&wanted->location, wanted->type, wanted->requestedHandleTypes)
-               : CUDA_SUCCESS;
+    if (wanted &&
+        (is_on_host(&wanted->location) || wanted->type == CU_MEM_ALLOCATION_TYPE_MANAGED)) {
+        log_once(LOG_INFO, "host or managed memory from cuMemCreate is not supported: the driver "
+                           "would map it in the worker only; use cuMemHostAlloc or a pool");
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    CUresult result = wanted ? check_handle_types(wanted->requestedHandleTypes) : CUDA_SUCCESS;
     return result ? result : rpc_cuMemCreate(handle, size, wanted, flags);
-}
-
-CUresult client_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *wanted)
-{
-    CUresult result =
-        wanted ? check_placement(&wanted->location, wanted->allocType, wanted->handleTypes)
-               : CUDA_SUCCESS;
-    return result ? result : rpc_cuMemPoolCreate(pool, wanted);
-}
-
-CUresult client_cuMemGetDefaultMemPool(CUmemoryPool *pool, CUmemLocation *location,
-                                       CUmemAllocationType type)
-{
-    CUresult result = check_placement(location, type, CU_MEM_HANDLE_TYPE_NONE);
-    return result ? result : rpc_cuMemGetDefaultMemPool(pool, location, type);
-}
-
-CUresult client_cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location,
-                                CUmemAllocationType type)
-{
-    CUresult result = check_placement(location, type, CU_MEM_HANDLE_TYPE_NONE);
-    return result ? result : rpc_cuMemGetMemPool(pool, location, type);
 }
 
 CUresult client_cuMemAddressReserve(CUdeviceptr *start, size_t size, size_t alignment,
@@ -147,63 +121,11 @@ CUresult client_cuMemSetAccess(CUdeviceptr start, size_t size, const CUmemAccess
     return result;
 }
 
-// What a capture allocates belongs to its graph, and exists only while that says so.
-static void track_from_pool(struct allocation record, CUstream stream, bool on_own_device)
-{
-    if (stream_is_capturing(stream)) {
-        graphs_allocate = true;
-        return;
-    }
-    state_lock();
-    const struct stream *found = stream_find(stream);
-    record.context = found && on_own_device ? found->context : NULL;
-    state_unlock();
-    allocation_add(record);
-}
-
-static CUresult allocate_in_stream(CUdeviceptr *start, size_t size, CUmemoryPool pool,
-                                   CUstream stream)
-{
-    struct allocation record;
-    spare_take(&record, (struct memory_request){KIND_POOL, size, pool, stream});
-    CUresult result = CUDA_SUCCESS;
-    if (record.was_spare)
-        *start = record.span.start;
-    else
-        do
-            result = pool ? rpc_cuMemAllocFromPoolAsync(start, size, pool, stream)
-                          : rpc_cuMemAllocAsync(start, size, stream);
-        while (result == CUDA_ERROR_OUT_OF_MEMORY && spares_release());
-    if (!result && size) {
-        record.span.start = *start;
-        track_from_pool(record, stream, !pool || connection.device_count == 1);
-    }
-    return result;
-}
-
-CUresult client_cuMemAllocAsync(CUdeviceptr *start, size_t size, CUstream stream)
-{
-    return start ? allocate_in_stream(start, size, NULL, stream)
-                 : rpc_cuMemAllocAsync(start, size, stream);
-}
-
-CUresult client_cuMemAllocFromPoolAsync(CUdeviceptr *start, size_t size, CUmemoryPool pool,
-                                        CUstream stream)
-{
-    return start && pool ? allocate_in_stream(start, size, pool, stream)
-                         : rpc_cuMemAllocFromPoolAsync(start, size, pool, stream);
-}
-
-CUresult client_cuMemFreeAsync(CUdeviceptr start, CUstream stream)
-{
-    return spare_keep(start, KIND_POOL, stream) ? CUDA_SUCCESS : rpc_cuMemFreeAsync(start, stream);
-}
-
-static CUresult check_handle_type(CUmemAllocationHandleType type, bool has_operand)
+CUresult check_descriptor_type(CUmemAllocationHandleType type, bool has_operand)
 {
     CUresult result = connection_check();
     if (!result)
-        result = check_placement(NULL, CU_MEM_ALLOCATION_TYPE_PINNED, type);
+        result = check_handle_types(type);
     if (!result && (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || !has_operand))
         result = CUDA_ERROR_INVALID_VALUE;
     return result;
@@ -226,9 +148,8 @@ static CUresult export_ticket(int *descriptor, CUmemGenericAllocationHandle memo
     return CUDA_SUCCESS;
 }
 
-// CUDA_ERROR_NOT_FOUND for one of the driver's own descriptors, if that can reach the worker.
-static CUresult import_ticket(CUmemGenericAllocationHandle *memory, CUmemoryPool *pool,
-                              void *descriptor, unsigned long long flags)
+CUresult import_ticket(CUmemGenericAllocationHandle *memory, CUmemoryPool *pool, void *descriptor,
+                       unsigned long long flags)
 {
     struct ticket ticket;
     struct stat facts;
@@ -242,11 +163,11 @@ static CUresult import_ticket(CUmemGenericAllocationHandle *memory, CUmemoryPool
                : CUDA_ERROR_NOT_FOUND;
 }
 
-static CUresult export(int *descriptor, CUmemAllocationHandleType type,
-                       CUmemGenericAllocationHandle memory, CUmemoryPool pool,
-                       unsigned long long flags)
+CUresult export_descriptor(int *descriptor, CUmemAllocationHandleType type,
+                           CUmemGenericAllocationHandle memory, CUmemoryPool pool,
+                           unsigned long long flags)
 {
-    CUresult result = check_handle_type(type, descriptor);
+    CUresult result = check_descriptor_type(type, descriptor);
     if (result || connection.remote)
         return result ? result : export_ticket(descriptor, memory, pool, flags);
     pthread_mutex_lock(&export_lock);
@@ -261,31 +182,15 @@ CUresult client_cuMemExportToShareableHandle(void *descriptor, CUmemGenericAlloc
                                              CUmemAllocationHandleType type,
                                              unsigned long long flags)
 {
-    return export(descriptor, type, handle, NULL, flags);
-}
-
-CUresult client_cuMemPoolExportToShareableHandle(void *descriptor, CUmemoryPool pool,
-                                                 CUmemAllocationHandleType type,
-                                                 unsigned long long flags)
-{
-    return export(pool ? descriptor : NULL, type, 0, pool, flags);
+    return export_descriptor(descriptor, type, handle, NULL, flags);
 }
 
 CUresult client_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle,
                                                void *descriptor, CUmemAllocationHandleType type)
 {
-    CUresult result = check_handle_type(type, handle) ?: import_ticket(handle, NULL, descriptor, 0);
+    CUresult result =
+        check_descriptor_type(type, handle) ?: import_ticket(handle, NULL, descriptor, 0);
     return result != CUDA_ERROR_NOT_FOUND
                ? result
                : rpc_cvImportMemory(handle, connection_send_file((int)(intptr_t)descriptor));
-}
-
-CUresult client_cuMemPoolImportFromShareableHandle(CUmemoryPool *pool, void *descriptor,
-                                                   CUmemAllocationHandleType type,
-                                                   unsigned long long flags)
-{
-    CUresult result = check_handle_type(type, pool) ?: import_ticket(NULL, pool, descriptor, flags);
-    return result != CUDA_ERROR_NOT_FOUND
-               ? result
-               : rpc_cvImportPool(pool, connection_send_file((int)(intptr_t)descriptor), flags);
 }

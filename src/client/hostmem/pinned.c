@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/handle_map.h"
+#include "base/log.h"
 #include "client/hostmem/pinned_limits.h"
 #include "client/hostmem/ranges.h"
 #include "client/hostmem/remote.h"
@@ -24,9 +25,10 @@
 // Either one large allocation, or a slab of equal blocks that lasts as long as its context.
 struct chunk {
     struct span span;
-    struct context *context;
-    uint64_t alias; // where it is registered, if it is copy-only at first
+    struct context *context; // null while a pool's is pinned by none
+    uint64_t alias;          // where it is registered, if it is copy-only at first
     bool is_internal;
+    bool is_pools;      // so it outlasts its context
     struct chunk *next; // in the list of slabs that have a free block, or of chunks to release
     size_t block_size;  // zero for a large allocation
     size_t free_count;
@@ -35,21 +37,25 @@ struct chunk {
 
 static struct handle_map chunks;
 static struct chunk *roomy_slabs;
+static _Atomic size_t orphan_count; // of pools' chunks
 
 // Where the worker has something of its own, or a graph has borrowed memory that is gone, this
 // process holds the addresses and tries lower.
-static CUresult map_on_both_sides(int file, struct span *span, enum placement placement)
+static CUresult map_on_both_sides(struct file_part part, struct span *span,
+                                  enum placement placement)
 {
     CUresult result = CUDA_ERROR_ALREADY_MAPPED;
     pthread_mutex_lock(&layout_lock);
     for (int try = 0; try < PLACEMENT_TRIES && result == CUDA_ERROR_ALREADY_MAPPED; try++) {
-        if (!(span->start = (uintptr_t)shared_file_map_aligned(file, 0, span->size))) {
+        if (!(span->start =
+                  (uintptr_t)shared_file_map_aligned(part.file, part.offset, span->size))) {
             explain_shared_memory_failure(span->size);
             break;
         }
         bool is_lent = range_first(&host_ranges, *span);
         if (!is_lent)
-            result = ranges_hold(*span, USE_OWNER, (struct source){file, 0, placement, false});
+            result = ranges_hold(*span, USE_OWNER,
+                                 (struct source){part.file, part.offset, placement, false});
         try -= is_lent;
         if (result == CUDA_ERROR_ALREADY_MAPPED) {
             return_to_hold(*span);
@@ -79,53 +85,70 @@ static uint64_t registered_start(const struct chunk *chunk)
     return chunk->alias ? chunk->alias : chunk->span.start;
 }
 
-// Frees the chunk if it fails.
-static CUresult pin_pages(struct chunk *chunk)
+static CUresult register_pages(const struct chunk *chunk)
+{
+    CUresult result =
+        rpc_cuMemHostRegister_v2((void *)registered_start(chunk), chunk->span.size,
+                                 CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_OPERATING_SYSTEM) {
+        if (!quota_forbids(chunk->span.size, false))
+            explain_pinning_failure(chunk->span.size);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    if (!result && chunk->alias)
+        remote_tell((struct memory_command){COMMAND_COPY_ONLY, 0, chunk->alias, chunk->span});
+    else if (!result && !chunk->is_internal)
+        remote_expose(chunk->span, true);
+    return result;
+}
+
+// Frees the chunk if it fails. Without a pool's file it makes one.
+static CUresult pin_pages(struct chunk *chunk, const struct file_part *of_pool)
 {
     size_t size = chunk->span.size;
     bool is_fenced = connection.remote && !chunk->is_internal && !remote_is_strict();
     bool fits =
         (size < COSTLY_TO_FILL || !quota_forbids(size, false)) && pinned_memory_has_room(size);
-    int file = fits ? shared_file_create("culvert-pinned", size) : -1;
-    if (fits && file < 0)
+    struct file_part part = {.file = -1};
+    if (fits && of_pool)
+        part = *of_pool;
+    else if (fits && (part.file = shared_file_create("culvert-pinned", size)) < 0)
         explain_shared_memory_failure(size);
-    CUresult result =
-        file < 0 ? CUDA_ERROR_OUT_OF_MEMORY
-                 : map_on_both_sides(file, &chunk->span, is_fenced ? PLACE_FENCED : PLACE_AT_HOME);
-    close(file);
+    CUresult result = part.file < 0 ? CUDA_ERROR_OUT_OF_MEMORY
+                                    : map_on_both_sides(part, &chunk->span,
+                                                        is_fenced ? PLACE_FENCED : PLACE_AT_HOME);
+    if (!of_pool)
+        close(part.file);
     if (result) {
         free(chunk);
         return result;
     }
-    pool_populate((void *)chunk->span.start, size); // so the pages count against this process
+    if (!part.holds_data)
+        pool_populate((void *)chunk->span.start, size); // so the pages count against this process
     chunk->alias = ranges_worker_address(chunk->span, true);
-    result = rpc_cuMemHostRegister_v2((void *)registered_start(chunk), size,
-                                      CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
-    if (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_OPERATING_SYSTEM) {
-        if (!quota_forbids(size, false))
-            explain_pinning_failure(size);
-        result = CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    if (result)
+    if (of_pool && !chunk->context)
+        orphan_count++;
+    else if ((result = register_pages(chunk)))
         release(chunk);
-    else if (is_fenced)
-        remote_tell((struct memory_command){COMMAND_COPY_ONLY, 0, chunk->alias, chunk->span});
-    else if (!chunk->is_internal)
-        remote_expose(chunk->span, true);
     return result;
 }
 
-static CUresult make_chunk(size_t size, size_t block_size, struct allocation *allocation)
+static CUresult make_chunk(size_t size, size_t block_size, const struct file_part *of_pool,
+                           struct allocation *allocation)
 {
     size_t blocks = block_size ? size / block_size : 0;
     struct chunk *chunk = malloc(sizeof *chunk + blocks * sizeof *chunk->free_blocks);
     if (!chunk)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *chunk = (struct chunk){{0, size}, this_thread.context, 0,     allocation->internal,
-                            NULL,      block_size,          blocks};
+    *chunk = (struct chunk){.span.size = size,
+                            .context = this_thread.context,
+                            .is_internal = allocation->internal,
+                            .is_pools = of_pool,
+                            .block_size = block_size,
+                            .free_count = blocks};
     for (size_t i = 0; i < blocks; i++)
         chunk->free_blocks[i] = (uint16_t)(blocks - 1 - i);
-    CUresult result = pin_pages(chunk);
+    CUresult result = pin_pages(chunk, of_pool);
     if (result)
         return result;
     state_lock();
@@ -156,12 +179,12 @@ static bool take_block(size_t block_size, struct allocation *allocation)
     return slab;
 }
 
-static CUresult place(struct allocation *allocation)
+static CUresult place(struct allocation *allocation, const struct file_part *of_pool)
 {
     size_t size = allocation->span.size;
     CUresult result = CUDA_SUCCESS;
-    if (size > LARGEST_BLOCK) {
-        result = make_chunk(round_up(size, PAGE_BYTES), 0, allocation);
+    if (size > LARGEST_BLOCK || of_pool) {
+        result = make_chunk(round_up(size, PAGE_BYTES), 0, of_pool, allocation);
         allocation->span.start = result ? 0 : allocation->chunk->span.start;
         return result;
     }
@@ -170,7 +193,7 @@ static CUresult place(struct allocation *allocation)
         block_size *= 2;
     while (!result && !take_block(block_size, allocation))
         result = make_chunk(max_u64(SMALLEST_SLAB, BLOCKS_IN_LARGEST_SLAB * block_size), block_size,
-                            allocation);
+                            NULL, allocation);
     if (!result) // as the driver's is in practice
         memset((void *)allocation->span.start, 0, size);
     return result;
@@ -183,6 +206,7 @@ void pinned_free(const struct allocation *allocation)
     state_lock();
     if (!is_slab) {
         handle_map_take(&chunks, chunk->span.start);
+        orphan_count -= !chunk->context;
     } else {
         if (!chunk->free_count) {
             chunk->next = roomy_slabs;
@@ -195,17 +219,19 @@ void pinned_free(const struct allocation *allocation)
     if (!is_slab) {
         if (chunk->alias)
             remote_tell((struct memory_command){COMMAND_COPY_ONLY, .span = chunk->span});
-        worker_unregister(chunk->context, registered_start(chunk));
+        if (chunk->context)
+            worker_unregister(chunk->context, registered_start(chunk));
         release(chunk);
     }
 }
 
-static CUresult allocate(void **start, struct allocation allocation)
+static CUresult allocate(void **start, struct allocation allocation,
+                         const struct file_part *of_pool)
 {
     if (allocation.span.size >= USER_ADDRESS_LIMIT)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    allocation.context = this_thread.context;
-    CUresult result = place(&allocation);
+    allocation.context = of_pool ? NULL : this_thread.context;
+    CUresult result = place(&allocation, of_pool);
     if (result)
         return result;
     const struct chunk *chunk = allocation.chunk;
@@ -223,7 +249,19 @@ static CUresult allocate(void **start, struct allocation allocation)
 
 CUresult pinned_allocate(void **start, size_t size, enum memory_kind kind, unsigned flags)
 {
-    return allocate(start, (struct allocation){.span.size = size, .kind = kind, .flags = flags});
+    return allocate(start, (struct allocation){.span.size = size, .kind = kind, .flags = flags},
+                    NULL);
+}
+
+CUresult pinned_allocate_for_pool(void **start, size_t size, CUmemoryPool pool,
+                                  struct file_part part)
+{
+    return allocate(start,
+                    (struct allocation){.span.size = size,
+                                        .kind = KIND_PINNED,
+                                        .flags = CU_MEMHOSTALLOC_PORTABLE,
+                                        .host_pool = pool},
+                    &part);
 }
 
 // The program did not ask for it, so it must not spoil a capture.
@@ -233,7 +271,7 @@ CUresult pinned_allocate_internal(void **start, size_t size)
         return CUDA_ERROR_OUT_OF_MEMORY;
     uint8_t capture_mode = capture_mode_relax();
     CUresult result = allocate(
-        start, (struct allocation){.span.size = size, .kind = KIND_PINNED, .internal = true});
+        start, (struct allocation){.span.size = size, .kind = KIND_PINNED, .internal = true}, NULL);
     this_thread.capture_mode = capture_mode;
     return result;
 }
@@ -247,6 +285,10 @@ static bool collect_if_in(void *value, void *argument)
 {
     struct chunk *chunk = value;
     struct ending *ending = argument;
+    if (chunk->context == ending->context && chunk->is_pools) {
+        chunk->context = NULL;
+        orphan_count++;
+    }
     if (chunk->context != ending->context)
         return false;
     chunk->next = ending->chunks;
@@ -273,4 +315,36 @@ void pinned_release_all(struct context *context)
         ending.chunks = chunk->next;
         release(chunk);
     }
+}
+
+static bool adopt_if_orphan(void *value, void *argument)
+{
+    struct chunk *chunk = value;
+    struct ending *adoption = argument;
+    if (!chunk->context) {
+        chunk->context = (struct context *)adoption->context;
+        chunk->next = adoption->chunks;
+        adoption->chunks = chunk;
+        orphan_count--;
+    }
+    return false;
+}
+
+void pinned_adopt_orphans(void)
+{
+    if (!orphan_count)
+        return;
+    struct context *current = this_thread.context;
+    uint8_t capture_mode = capture_mode_relax();
+    state_lock();
+    struct ending adoption = {this_thread.context = context_next(NULL), NULL};
+    if (adoption.context)
+        handle_map_sweep(&chunks, adopt_if_orphan, &adoption);
+    state_unlock();
+    for (const struct chunk *chunk = adoption.chunks; chunk; chunk = chunk->next)
+        if (register_pages(chunk))
+            log_once(LOG_ERROR, "memory of a host pool could not be pinned again after its context "
+                                "ended, so kernels cannot use it; free it and allocate anew");
+    this_thread.context = current;
+    this_thread.capture_mode = capture_mode;
 }

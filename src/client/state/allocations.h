@@ -35,7 +35,8 @@ struct allocation {
     uint64_t spare_key;    // equal for device allocations that can stand in for each other, or zero
     bool recurs;           // one with that key had just been freed
     bool was_spare;        // so the driver's id for it is an earlier allocation's
-    struct chunk *chunk;   // of pinned and managed memory
+    CUmemoryPool host_pool; // that it came from
+    struct chunk *chunk;    // of pinned and managed memory
     struct page_advice *advice;
     struct pointer_answers *answers;
 };
