@@ -142,8 +142,9 @@ static CUresult transmit(struct call *call, const struct call_traits *traits)
 // Host memory and printed text are brought up to date around the call.
 static CUresult send_in_step(struct call *call)
 {
-    if (call_release_spares)
-        call_release_spares(call);
+    void (*release_spares)(const struct call *) = call_release_spares;
+    if (release_spares)
+        release_spares(call);
     if (call_hook.users)
         call_hook.before(call);
     int64_t began = stats_enabled ? clock_ns() : 0;
@@ -157,9 +158,9 @@ static CUresult send_in_step(struct call *call)
         call_hook.after(call, result);
     if (connection.status->has_output && call->number != CALL_cvTakeOutput)
         print_device_output();
-    if (result && result != CUDA_ERROR_NOT_READY && call_fetch_logs &&
-        call->number != CALL_cvTakeLog)
-        call_fetch_logs();
+    void (*fetch_logs)(void) = call_fetch_logs;
+    if (result && result != CUDA_ERROR_NOT_READY && fetch_logs && call->number != CALL_cvTakeLog)
+        fetch_logs();
     return result;
 }
 
