@@ -163,3 +163,29 @@ def test_remote_names_a_server_that_does_not_start(build, workload):
     result = build.run(*REMOTE, "--build", build.root, "--serve-options=--nonsense", workload)
     assert (result.returncode, result.stdout) == (1, "")
     assert "did not start" in result.stderr and "--nonsense" in result.stderr
+
+
+SUITE = """
+import os, pytest
+IS_FORWARDED = "CULVERT_SERVER" in os.environ
+def test_alike(): pass
+def test_broken(): assert False
+def test_worse(): assert not IS_FORWARDED, "wrong sum"
+def test_managed():
+    if IS_FORWARDED: pytest.skip("needs concurrent managed access")
+"""
+
+
+def test_suites_lists_what_passes_only_natively(build, tmp_path):
+    if build.sanitizers:
+        pytest.skip("it runs no code of culvert's that a sanitizer could check")
+    (tmp_path / "nvml").mkdir()
+    (tmp_path / "nvml/test_power.py").write_text(f"open('{tmp_path}/ran', 'w')")
+    (tmp_path / "test_some.py").write_text(SUITE)
+    options = "--sim", "--build", build.root, "--pytest", f"{sys.executable} -m pytest"
+    result = build.run(sys.executable, ROOT / "bench/suites.py", *options, tmp_path)
+    new, known, summary = result.stdout.splitlines()
+    assert new.startswith("NEW") and "test_worse failure" in new and "wrong sum" in new
+    assert known.startswith("known") and "test_managed skipped" in known
+    assert (result.returncode, summary) == (1, "1 of 3 pass through culvert; 1 unexplained")
+    assert not (tmp_path / "ran").exists()

@@ -371,7 +371,7 @@ static CUresult refuse_remote_sharing(void)
 
 static CUresult export_pool(const struct host_pool *pool, int *descriptor)
 {
-    if (!pool->is_exportable)
+    if (!pool->is_exportable || !descriptor)
         return CUDA_ERROR_INVALID_VALUE;
     int copy = fcntl(pool->file, F_DUPFD_CLOEXEC, 0);
     if (copy < 0)
@@ -387,7 +387,7 @@ CUresult client_cuMemPoolExportToShareableHandle(void *descriptor, CUmemoryPool 
 {
     if (!is_host_pool(handle))
         return export_descriptor(handle ? descriptor : NULL, type, 0, handle, flags);
-    return check_descriptor_type(type, descriptor && !flags) ?: refuse_remote_sharing() ?: WITH_HOST_POOL(handle, export_pool(pool, descriptor));
+    return check_descriptor_type(type, !flags) ?: refuse_remote_sharing() ?: WITH_HOST_POOL(handle, export_pool(pool, descriptor));
 }
 
 // CUDA_ERROR_NOT_FOUND if it is no pool of host memory.
