@@ -107,6 +107,13 @@ def test_a_repeated_update_of_a_node_is_queued(build, server, tmp_path):
     assert updates == ["waiting", *["queued"] * 4, "waiting"]
 
 
+def test_a_copy_node_that_moves_within_its_allocations_is_queued(build, server, tmp_path):
+    scene = "a_copy_node_is_moved_along_an_array"
+    calls = traced_calls(build, scene, server.client_environment(), tmp_path / "trace")
+    updates = [call["cat"] for call in calls if "ExecMemcpyNodeSetParams" in call["name"]]
+    assert updates[:6] == ["waiting", *["queued"] * 5]
+
+
 def test_a_queued_call_that_fails_in_a_capture_spoils_only_that(build, start_server):
     server = start_server(env={"CULVERT_SIM_FAIL": "cuLaunchKernel:2:2"})
     result = server.run(build.program("cases"), "lose_a_launch_in_a_capture")

@@ -383,6 +383,33 @@ CASE(a_kernel_node_is_updated_again_and_again)
     EXPECT_EQ(read_word(word), expected);
 }
 
+CASE(a_copy_node_is_moved_along_an_array)
+{
+    constexpr uint32_t STEPS = 6, STRIDE = 4;
+    uint32_t *array = device_words(STEPS * STRIDE), *word = device_words(1);
+    cudaStream_t stream = new_stream();
+    cudaGraph_t graph;
+    cudaGraphNode_t node;
+    cudaGraphExec_t executable;
+    auto copy_to = [&](uint32_t *target) {
+        return cudaGraphExecMemcpyNodeSetParams1D(executable, node, target, word, sizeof *word,
+                                                  cudaMemcpyDeviceToDevice);
+    };
+    OK(cudaGraphCreate(&graph, 0));
+    OK(cudaGraphAddMemcpyNode1D(&node, graph, nullptr, 0, array, word, sizeof *word,
+                                cudaMemcpyDeviceToDevice));
+    OK(cudaGraphInstantiate(&executable, graph));
+    for (uint32_t step = 0; step < STEPS; step++) {
+        store_word<<<1, 1, 0, stream>>>(word, step + 1);
+        OK(copy_to(array + step * STRIDE));
+        OK(cudaGraphLaunch(executable, stream));
+    }
+    EXPECT(copy_to(nullptr) != cudaSuccess);
+    OK(cudaStreamSynchronize(stream));
+    for (uint32_t step = 0; step < STEPS; step++)
+        EXPECT_EQ(read_word(array + step * STRIDE), step + 1);
+}
+
 static void expect_spoilt_by(const std::function<void(cudaStream_t)> &forbidden)
 {
     uint32_t *word = device_words(1);

@@ -56,6 +56,7 @@ class Moves : public Player
                                    MOVE(renew_graph, true),
                                    MOVE(recapture, true),
                                    MOVE(recapture, true),
+                                   MOVE(move_a_copy_node, false),
                                    MOVE(work_beside_a_capture, true),
                                    MOVE(fill_behind_a_gate, true)};
         for (const Move &move : all)
@@ -373,6 +374,35 @@ class Moves : public Player
         CALL(cuEventDestroy(event));
         CALL(cuStreamDestroy(side));
         CALL(cuStreamDestroy(recorder));
+    }
+
+    // As a loop of JAX's does. Now and then the copy runs past its buffer.
+    void move_a_copy_node()
+    {
+        Buffer &buffer = buffers[0];
+        CUcontext context;
+        CUgraph graph;
+        CUgraphNode node;
+        CUgraphExec executable;
+        CUDA_MEMCPY3D copy = {};
+        copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+        copy.srcDevice = copy.dstDevice = buffer.address;
+        copy.WidthInBytes = sizeof(uint32_t);
+        copy.Height = copy.Depth = 1;
+        CALL(cuCtxGetCurrent(&context));
+        CALL(cuGraphCreate(&graph, 0));
+        CALL(cuGraphAddMemcpyNode(&node, graph, nullptr, 0, &copy, context));
+        CALL(cuGraphInstantiate(&executable, graph, 0));
+        for (uint64_t steps = 1 + below(12); steps; steps--) {
+            copy.srcDevice = any_word_of(buffer);
+            copy.dstDevice = any_word_of(buffer);
+            copy.WidthInBytes = below(8) ? sizeof(uint32_t) : buffer.size + (4 << 20);
+            CALL(cuGraphExecMemcpyNodeSetParams(executable, node, &copy, context));
+            CUstream stream = use(buffer);
+            CALL(cuGraphLaunch(executable, stream));
+        }
+        CALL(cuGraphExecDestroy(executable));
+        CALL(cuGraphDestroy(graph));
     }
 
     // The host reads the buffer once it has seen a flag, with no call in between.

@@ -14,6 +14,8 @@
 #include "protocol/shapes.h"
 
 #define USUAL_DRAWING_BYTES (64 * KIB)
+#define SMALLEST_PIECE_BYTES (2 * MIB)
+#define WIDEST_ACCESS_BYTES 16
 
 // Each holds the contexts' clock at its making, plus one, since it may end with any context.
 static struct handle_map executables;
@@ -184,13 +186,63 @@ static CUresult borrow_for_copy(struct loan **loans, const CUDA_MEMCPY3D *copy)
                : CUDA_SUCCESS;
 }
 
+// Equal for bytes that the driver treats alike: in one allocation, as well aligned, and within one
+// of the pieces that the worker may have mapped there. Zero unless it is device memory of this
+// context. Needs the state lock.
+static uint64_t place_of(CUmemorytype type, uint64_t start, uint64_t size)
+{
+    const struct allocation *found = type == CU_MEMORYTYPE_DEVICE ? allocation_find(start) : NULL;
+    if (!found || kind_is_host(found->kind) || size > span_end(found->span) - start ||
+        !usable_kind(start, size))
+        return 0;
+    bool is_in_one_piece = start % SMALLEST_PIECE_BYTES + size <= SMALLEST_PIECE_BYTES;
+    return hash_word(hash_word(0, found->serial),
+                     is_in_one_piece ? start % WIDEST_ACCESS_BYTES : start) |
+           1;
+}
+
+// A loop of JAX's moves such a copy along its arrays at every step.
+static CUresult update_copy_node(CUgraphExec executable, CUgraphNode node,
+                                 const CUDA_MEMCPY3D *copy, CUcontext context)
+{
+    if (!copy || copy->Height != 1 || copy->Depth != 1 || copy->srcXInBytes || copy->srcY ||
+        copy->srcZ || copy->srcLOD || copy->reserved0 || copy->dstXInBytes || copy->dstY ||
+        copy->dstZ || copy->dstLOD || copy->reserved1 || !connection_started())
+        return rpc_cuGraphExecMemcpyNodeSetParams(executable, node, copy, context);
+    struct call call;
+    call_begin(&call, CALL_cuGraphExecMemcpyNodeSetParams);
+    put_word(&call.message, (uintptr_t)executable);
+    put_word(&call.message, (uintptr_t)node);
+    put_word(&call.message, (uintptr_t)context);
+    put_copy_node(&call, copy);
+    state_lock();
+    uint64_t to = place_of(copy->dstMemoryType, copy->dstDevice, copy->WidthInBytes);
+    uint64_t from = place_of(copy->srcMemoryType, copy->srcDevice, copy->WidthInBytes);
+    const uint64_t all_but_offsets[] = {(uintptr_t)executable,
+                                        (uintptr_t)node,
+                                        (uintptr_t)context,
+                                        to,
+                                        from,
+                                        copy->WidthInBytes,
+                                        copy->srcPitch,
+                                        copy->srcHeight,
+                                        copy->dstPitch,
+                                        copy->dstHeight};
+    struct cache_key key = cache_key_make(call.number, SCOPE_GRAPH, clocks.scopes[SCOPE_NODES],
+                                          all_but_offsets, sizeof all_but_offsets);
+    state_unlock();
+    CUresult result = send_by_precedent(&call, to && from ? &key : NULL);
+    got_copy_node(&call, copy);
+    return call_end(&call, result);
+}
+
 CUresult client_cuGraphExecMemcpyNodeSetParams(CUgraphExec executable, CUgraphNode node,
                                                const CUDA_MEMCPY3D *copy, CUcontext context)
 {
     struct loan *loans = NULL;
     CUresult result = borrow_for_copy(&loans, copy);
     if (!result)
-        result = rpc_cuGraphExecMemcpyNodeSetParams(executable, node, copy, context);
+        result = update_copy_node(executable, node, copy, context);
     return loans_settle(loans, result, executable, node);
 }
 

@@ -96,6 +96,7 @@ static enum reason reason_for_wait(const struct call *call)
                              call->number == CALL_cvSetAttribute ||
                              call->number == CALL_cuGraphLaunch ||
                              call->number == CALL_cuGraphExecUpdate_v2 ||
+                             call->number == CALL_cuGraphExecMemcpyNodeSetParams ||
                              call->number == CALL_cuGraphExecKernelNodeSetParams_v2;
     return traits->remember || traits->is_capturable || goes_by_precedent ? REASON_FIRST
                                                                           : REASON_ANSWER;
