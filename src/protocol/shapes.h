@@ -104,6 +104,9 @@ static inline size_t jit_log_capacity(CUjit_option log, unsigned count, const CU
                             .dstLOD = (source)->dstLOD, .dstHeight = (source)->dstHeight,          \
                             .Depth = (source)->Depth
 
+#define BOX_2D(copy) ((copy) ? &(CUDA_MEMCPY3D_PEER){COPY_2D_FIELDS(copy), .Depth = 1} : NULL)
+#define BOX_3D(copy) ((copy) ? &(CUDA_MEMCPY3D_PEER){COPY_3D_FIELDS(copy)} : NULL)
+
 // One side of a box in linear memory.
 struct rows {
     uint64_t base; // zero if the side is not given by a host or unified address

@@ -131,3 +131,25 @@ CASE(a_large_pooled_allocation_is_not_reused_before_its_stream_has_freed_it)
     OK(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemCurrent, &used));
     EXPECT_EQ(used, 0);
 }
+
+CASE(no_box_or_node_runs_past_a_large_allocation)
+{
+    constexpr size_t ROW = MIB, SIZE = 3 * ROW; // its last granule has room for another row
+    char *start = (char *)large(SIZE), *roomy = (char *)large(2 * SIZE);
+    cudaGraph_t graph;
+    cudaGraphNode_t node;
+    OK(cudaGraphCreate(&graph, 0));
+    for (size_t rows : {3, 4}) {
+        cudaError_t wanted = rows * ROW > SIZE ? cudaErrorInvalidValue : cudaSuccess;
+        cudaMemsetParams fill = {start, ROW, 0, 1, ROW, rows};
+        EXPECT_EQ(cudaMemset2D(start, ROW, 0, ROW, rows), wanted);
+        EXPECT_EQ(cudaMemcpy2D(start, ROW, roomy, ROW, ROW, rows, cudaMemcpyDeviceToDevice),
+                  wanted);
+        EXPECT_EQ(cudaMemcpy2D(roomy, ROW, start, ROW, ROW, rows, cudaMemcpyDeviceToDevice),
+                  wanted);
+        EXPECT_EQ(cudaGraphAddMemsetNode(&node, graph, nullptr, 0, &fill), wanted);
+        EXPECT_EQ(cudaGraphAddMemcpyNode1D(&node, graph, nullptr, 0, start, roomy, rows * ROW,
+                                           cudaMemcpyDeviceToDevice),
+                  wanted);
+    }
+}

@@ -1,6 +1,7 @@
 // The layer that makes large device memory out of pieces, so that it can leave the GPU and come
 // back to the same addresses. These are the hooks that backing.rules names.
 #pragma once
+#include "protocol/shapes.h"
 #include "worker/backing/gpus.h"
 
 #define CURRENT_DEVICE (-1)
@@ -24,8 +25,14 @@ void backing_add_peer(CUcontext owner);
 CUresult backing_expect_capture(struct backing_call *call);
 CUresult backing_settle_capture(struct backing_call *call, CUresult result);
 
-// An allocation is mapped to the end of its last granule, so the driver would let these run on.
+// Each refuses what would run past the end of an allocation.
 CUresult backing_check_bounds(CUdeviceptr to, CUdeviceptr from, uint64_t size);
+CUresult backing_check_rows(CUdeviceptr start, uint64_t width, uint64_t height, uint64_t pitch);
+CUresult backing_check_box(const CUDA_MEMCPY3D_PEER *given);
+CUresult backing_check_copies(const CUdeviceptr *to, const CUdeviceptr *from, const size_t *sizes,
+                              size_t count);
+CUresult backing_check_fill(const CUDA_MEMSET_NODE_PARAMS *fill);
+CUresult backing_check_node(const CUgraphNodeParams *node);
 
 // pools.c
 void backing_add_pool(CUmemoryPool pool, const CUmemPoolProps *properties);

@@ -224,25 +224,6 @@ CUresult backed_cuPointerSetAttribute(const void *value, CUpointer_attribute att
     return allocation ? CUDA_SUCCESS : cuda->cuPointerSetAttribute(value, attribute, address);
 }
 
-static bool overruns(uint64_t start, uint64_t size)
-{
-    const struct allocation *allocation = allocation_at(start);
-    return allocation && size &&
-           !span_covers((struct span){allocation->view.span.start, allocation->size},
-                        (struct span){start, size});
-}
-
-// The client defers only what it knows to fit.
-CUresult backing_check_bounds(CUdeviceptr to, CUdeviceptr from, uint64_t size)
-{
-    if (serving.is_deferred)
-        return CUDA_SUCCESS;
-    blocks_lock();
-    bool is_wrong = overruns(to, size) || overruns(from, size);
-    blocks_unlock();
-    return is_wrong ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
-}
-
 // What the client could have: what is free or can be freed, less what it has yet to bring back.
 CUresult backed_cuMemGetInfo_v2(size_t *available, size_t *total)
 {

@@ -47,9 +47,6 @@ CUresult timeslice_enter_copies(struct timeslice_call *call, CUstream stream, co
 CUresult timeslice_enter_box(struct timeslice_call *call, CUstream stream,
                              const CUDA_MEMCPY3D_PEER *box);
 
-#define BOX_2D(copy) ((copy) ? &(CUDA_MEMCPY3D_PEER){COPY_2D_FIELDS(copy), .Depth = 1} : NULL)
-#define BOX_3D(copy) ((copy) ? &(CUDA_MEMCPY3D_PEER){COPY_3D_FIELDS(copy)} : NULL)
-
 static inline CUresult timeslice_change_context(void)
 {
     timeslice_current = NULL;
