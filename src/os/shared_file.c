@@ -7,10 +7,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-int shared_file_create(const char *name, uint64_t size)
+uint64_t shared_file_size_limit(void)
 {
     struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
+    return getrlimit(RLIMIT_FSIZE, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
+}
+
+int shared_file_create(const char *name, uint64_t size)
+{
+    if (size > shared_file_size_limit()) {
         errno = EFBIG; // ftruncate would raise SIGXFSZ
         return -1;
     }

@@ -6,6 +6,9 @@
 
 #define HUGE_PAGE_BYTES (2 * MIB)
 
+// The largest that this process may create, by `ulimit -f`.
+uint64_t shared_file_size_limit(void);
+
 // Returns a memfd whose size is sealed, or -1 with errno set.
 int shared_file_create(const char *name, uint64_t size);
 

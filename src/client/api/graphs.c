@@ -11,10 +11,10 @@
 #include "client/api/codecs.h"
 #include "client/rpc/reply_cache.h"
 #include "client/state/allocations.h"
+#include "protocol/account_swap.h"
 #include "protocol/shapes.h"
 
 #define USUAL_DRAWING_BYTES (64 * KIB)
-#define SMALLEST_PIECE_BYTES (2 * MIB)
 #define WIDEST_ACCESS_BYTES 16
 
 // Each holds the contexts' clock at its making, plus one, since it may end with any context.
@@ -195,7 +195,7 @@ static uint64_t place_of(CUmemorytype type, uint64_t start, uint64_t size)
     if (!found || kind_is_host(found->kind) || size > span_end(found->span) - start ||
         !usable_kind(start, size))
         return 0;
-    bool is_in_one_piece = start % SMALLEST_PIECE_BYTES + size <= SMALLEST_PIECE_BYTES;
+    bool is_in_one_piece = start % FRAME_BYTES + size <= FRAME_BYTES;
     return hash_word(hash_word(0, found->serial),
                      is_in_one_piece ? start % WIDEST_ACCESS_BYTES : start) |
            1;

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/random.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -98,9 +97,7 @@ CUresult host_pool_create(struct host_pool **made, int numa_node, uint64_t max_s
     struct host_pool_terms terms = {.magic = POOL_MAGIC,
                                     .max_size = round_up(min_u64(max_size, FILE_BYTES), PAGE_BYTES),
                                     .numa_node = numa_node};
-    struct rlimit limit = {0};
-    getrlimit(RLIMIT_FSIZE, &limit);
-    uint64_t size = min_u64(FILE_BYTES, limit.rlim_cur);
+    uint64_t size = min_u64(FILE_BYTES, shared_file_size_limit());
     int file = size < FIRST_OFFSET ? -1 : shared_file_create("culvert-pool", size);
     if (file < 0 || getrandom(&terms.id, sizeof terms.id, 0) != sizeof terms.id ||
         pwrite(file, &terms, sizeof terms, 0) != sizeof terms) {

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -52,11 +51,10 @@ static int make_backing(struct host_range *range)
 {
     size_t size = range->pages.size;
     uint64_t offset = size < HUGE_PAGE_BYTES ? 0 : range->pages.start % HUGE_PAGE_BYTES;
-    struct rlimit limit = {0};
     struct stat facts = {0};
-    getrlimit(RLIMIT_FSIZE, &limit);
-    int file = shared_file_create("culvert-registered",
-                                  max_u64(offset + size, min_u64(ROOM_TO_GROW, limit.rlim_cur)));
+    int file =
+        shared_file_create("culvert-registered",
+                           max_u64(offset + size, min_u64(ROOM_TO_GROW, shared_file_size_limit())));
     uint8_t *view = file < 0 ? NULL : shared_file_map_aligned(file, 0, offset + size);
     if (view && offset)
         munmap(view, offset);
