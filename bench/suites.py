@@ -14,6 +14,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from pathlib import Path
 from xml.etree import ElementTree
@@ -31,16 +32,16 @@ def outcome_of(case: ElementTree.Element) -> str:
     return PASSED
 
 
-def run_file(command: list[str], file: Path, seconds: float) -> dict[str, str]:
+def run_file(command: list[str], file: Path, seconds: float, log: Path) -> dict[str, str]:
     """Each test's outcome. There are none if the process crashed or ran out of time."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, log.open("w") as output:
         report = Path(folder) / "report.xml"
         limited = ["timeout", "--kill-after=5", str(seconds), *command]
         subprocess.run(
             [*limited, f"--junitxml={report}", str(file)],
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
             check=False,
         )
         cases = ElementTree.parse(report).iter("testcase") if report.exists() else iter(())
@@ -56,11 +57,13 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER")
+    parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER", help="or a file")
     parser.add_argument("--pytest", default="pytest", help="the command, with any options")
     parser.add_argument("--build", type=Path, default=BENCH.parent / "build")
     parser.add_argument("--known", type=Path, default=BENCH / "known-differences.txt")
     parser.add_argument("--seconds", type=float, default=300, help="the limit for each file")
+    parser.add_argument("--jobs", type=int, default=1, help="files at once")
+    parser.add_argument("--logs", type=Path, help="a folder for pytest's output")
     parser.add_argument("--sim", action="store_true", help="use the simulated driver")
     return parser.parse_args()
 
@@ -73,13 +76,24 @@ def main() -> int:
     through = [os.fspath(args.build / "bin/culvert"), "run", *["--sim"] * args.sim, "--", *pytest]
     patterns = read_patterns(args.known)
     passed = differing = unexplained = 0
-    for folder in args.folders:
-        for file in sorted(folder.rglob("test_*.py")):
-            if SKIPPED_FOLDERS & set(file.resolve().parts):
-                continue
-            natively = run_file(native, file, args.seconds)
+    files = [
+        file
+        for folder in args.folders
+        for file in (sorted(folder.rglob("test_*.py")) if folder.is_dir() else [folder])
+        if not SKIPPED_FOLDERS & set(file.resolve().parts)
+    ]
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(args.jobs) as pool:
+        logs = args.logs or Path(scratch)
+        logs.mkdir(parents=True, exist_ok=True)
+
+        def compare(file: Path) -> tuple[list[str], dict[str, str]]:
+            log = ".".join(file.with_suffix("").parts[-3:]).lstrip("/")
+            natively = run_file(native, file, args.seconds, logs / f"{log}.native")
             wanted = [name for name, outcome in natively.items() if outcome == PASSED]
-            got = run_file(through, file, args.seconds) if wanted else {}
+            got = run_file(through, file, args.seconds, logs / f"{log}.through") if wanted else {}
+            return wanted, got
+
+        for wanted, got in pool.map(compare, files):
             passed += len(wanted)
             for name in (name for name in wanted if got.get(name) != PASSED):
                 line = f"{name} {got.get(name, 'no result')}"

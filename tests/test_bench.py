@@ -183,9 +183,11 @@ def test_suites_lists_what_passes_only_natively(build, tmp_path):
     (tmp_path / "nvml/test_power.py").write_text(f"open('{tmp_path}/ran', 'w')")
     (tmp_path / "test_some.py").write_text(SUITE)
     options = "--sim", "--build", build.root, "--pytest", f"{sys.executable} -m pytest"
+    options += "--jobs", "2", "--logs", tmp_path / "logs"
     result = build.run(sys.executable, ROOT / "bench/suites.py", *options, tmp_path)
     new, known, summary = result.stdout.splitlines()
     assert new.startswith("NEW") and "test_worse failure" in new and "wrong sum" in new
     assert known.startswith("known") and "test_managed skipped" in known
     assert (result.returncode, summary) == (1, "1 of 3 pass through culvert; 1 unexplained")
     assert not (tmp_path / "ran").exists()
+    assert "wrong sum" in next((tmp_path / "logs").glob("*.test_some.through")).read_text()
