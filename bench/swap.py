@@ -19,6 +19,7 @@ from typing import Any
 
 MODEL = Path(__file__).with_name("swap_model.py")
 GIB = 1 << 30
+CLEARING_SECONDS = 1  # the driver clears freed memory, and copies to the GPU slow down meanwhile
 
 
 class Model:
@@ -95,12 +96,14 @@ def measure_return(bench: Bench) -> None:
     with bench.models(2) as (model, crowd):
         model.ask("load", 20, 1)
         answer = model.ask("serve", 1)
-        for _ in range(3):
+        for pause in (0, *[CLEARING_SECONDS] * 3):
             crowd.ask("fill")
             row = bench.row(model)
             crowd.ask("empty")
+            time.sleep(pause)
             seconds = timed(lambda: expect(model.ask("serve", 1), answer))
-            bench.report("swap in and read", seconds, row["memory_swapped"])
+            name = "swap in and read" if pause else "swap in, just after a large free"
+            bench.report(name, seconds, row["memory_swapped"])
         model.end()
     with bench.models(1) as (model,):
         model.ask("load", 20, 1)

@@ -8,10 +8,12 @@
 #include "worker/backing/digests.h"
 #include "worker/backing/waits.h"
 
-// Memory moves in rounds of so many pieces of full size. A round maps or unmaps only while none of
-// its copies is under way, since either holds up the other.
+// Memory moves in rounds of so many pieces of full size, each of which ends with a wait for its
+// copies. Another client may be waiting for what leaves, so those rounds are short.
 #define ROUND_IN_PIECES 16
-#define ROUND_OUT_PIECES 8 // fewer, since another client may be waiting for the first of them
+#define ROUND_OUT_PIECES 8
+#define FIRST_ROUND_OUT_PIECES 2
+#define ROOM_POLL_US 300
 
 // A context of its own would take half a GiB, so the worker borrows one of the client's.
 struct mover {
@@ -232,7 +234,8 @@ static CUresult copy_all_out(const struct mover *mover, struct move *moves, size
 {
     CUresult result = CUDA_SUCCESS;
     for (size_t sent = 0, done = 0; !result && done < count;) {
-        uint64_t left = ROUND_OUT_PIECES * backing_gpu(mover->device)->piece_bytes;
+        uint64_t pieces = done ? ROUND_OUT_PIECES : FIRST_ROUND_OUT_PIECES;
+        uint64_t left = pieces * backing_gpu(mover->device)->piece_bytes;
         for (; !result && sent < count && left; left = sub_sat(left, moves[sent++].place.size))
             result = copy_out(mover, &moves[sent]);
         result = native_driver->cuStreamSynchronize(mover->stream) ?: result;
@@ -317,12 +320,15 @@ static void copy_in(const struct mover *mover, const struct move *move)
     }
 }
 
-// It asks first, since the driver takes long to refuse.
-static bool has_room(uint64_t *available, uint64_t size)
+// It asks first, since the driver takes long to refuse. While earlier pieces are still being
+// copied, it waits for the room that another client is making.
+static bool await_room(const struct mover *mover, uint64_t *available, uint64_t size)
 {
     size_t total;
-    if (*available < size &&
-        (native_driver->cuMemGetInfo_v2(available, &total) || *available < size))
+    while (*available < size && !native_driver->cuMemGetInfo_v2(available, &total) &&
+           *available < size && native_driver->cuStreamQuery(mover->stream) == CUDA_ERROR_NOT_READY)
+        usleep(ROOM_POLL_US);
+    if (*available < size)
         return false;
     *available -= size;
     return true;
@@ -345,12 +351,14 @@ uint64_t moves_in(CUdevice device)
                 continue;
             moves[count] = (struct move){.block = block, .piece = &block->pieces[i]};
             goes_on = moved < ROUND_IN_PIECES * backing_gpu(device)->piece_bytes &&
-                      has_room(&available, block->pieces[i].span.size) && attach(&moves[count]);
-            moved += goes_on ? moves[count++].place.size : 0;
+                      await_room(mover, &available, block->pieces[i].span.size) &&
+                      attach(&moves[count]);
+            if (goes_on) {
+                copy_in(mover, &moves[count]);
+                moved += moves[count++].place.size;
+            }
         }
     }
-    for (size_t i = 0; i < count; i++)
-        copy_in(mover, &moves[i]);
     if (count)
         expect_success(native_driver->cuStreamSynchronize(mover->stream));
     while (count)
