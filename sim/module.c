@@ -157,6 +157,8 @@ CUresult function_resolve(CUfunction *function, CUcontext context)
 {
     if (object_is(*function, &kernel_kind)) {
         TRY(context_resolve(&context));
+        if (getenv("CULVERT_SIM_LOADS_WAIT") && !((CUkernel)*function)->library->modules)
+            queue_await_context(context);
         *function = function_in(context, (CUkernel)*function);
     }
     return object_is(*function, &function_kind) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
@@ -214,7 +216,8 @@ static CUresult get_variable(CUdeviceptr *address, size_t *size, CUmodule module
     return CUDA_SUCCESS;
 }
 
-// Stores up to `capacity` of the library's kernels, and returns how many it has.
+// Stores up to `capacity` of the library's kernels, and returns how many it has. Of those with no
+// twin, it finds only the first of a cubin.
 static unsigned list_kernels(CUkernel *kernels, unsigned capacity, CUlibrary library)
 {
     unsigned count = 0;
@@ -225,7 +228,12 @@ static unsigned list_kernels(CUkernel *kernels, unsigned capacity, CUlibrary lib
             kernel_named(&kernels[count], library, twin->name);
         count++;
     }
-    return count;
+    const char *section = count || !skipping_unknown()
+                              ? NULL
+                              : memmem(library->image, library->image_size, ".text.", 6);
+    if (section && capacity)
+        kernel_named(kernels, library, section + 6);
+    return count + (section != NULL);
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)

@@ -62,7 +62,7 @@ def test_device_facts_arrive_with_the_connection(build, newest):
         ("functions", 3),  # the module, the function with its facts, the first launch
         ("tuned_functions", 4),  # and a setting
         ("kernels", 4),  # the library, the kernel, its facts, the first launch
-        ("tuned_kernels", 6),  # and two settings, which bring its facts anew
+        ("tuned_kernels", 4),  # the same, since its two settings are queued
         ("unused_kernels", 3),  # the library, the kernel, the setting: nothing that loads it
         ("clusters", 0),
         ("unloading", 3),  # loading, finding and unloading the other code

@@ -1,5 +1,6 @@
 """A wait saves its round trip where the program could not tell, and only there."""
 
+import itertools
 import json
 
 import pytest
@@ -67,7 +68,7 @@ def waits_among(calls):
     return [call["name"] for call in calls if call["cat"] == "waiting"]
 
 
-def test_a_repeated_capture_and_update_wait_only_for_its_id(build, server, tmp_path):
+def test_a_repeated_capture_and_update_wait_only_for_its_graph(build, server, tmp_path):
     scene = "a_graph_is_captured_and_updated_again_and_again"
     calls = traced_calls(build, scene, server.client_environment(), tmp_path / "trace")
     *_, before, last = (i for i, call in enumerate(calls) if "BeginCapture" in call["name"])
@@ -118,6 +119,36 @@ def test_a_queued_call_that_fails_in_a_capture_spoils_only_that(build, start_ser
     server = start_server(env={"CULVERT_SIM_FAIL": "cuLaunchKernel:2:2"})
     result = server.run(build.program("cases"), "lose_a_launch_in_a_capture")
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_remote_kernel_of_cublas_takes_two_round_trips(build, short_path, tmp_path):
+    with TlsServer(build, short_path) as server:
+        settings = server.client_environment()
+        calls = traced_calls(build, "kernels_are_prepared_as_cublas_does", settings, tmp_path / "t")
+    waits = [name for name in waits_among(calls) if name != "cuLibraryGetKernel"]  # a refused one
+    *_, before, last = (i for i, name in enumerate(waits) if name == "cuLaunchKernel")
+    assert waits[before:last] == ["cuLaunchKernel", "cvCallAndBatch"]
+    unloads = [call["cat"] for call in calls if call["name"] == "cuLibraryUnload"]
+    assert unloads[:10] == ["queued"] * 10
+
+
+def test_no_kernel_is_loaded_ahead_behind_work_that_waits(build, short_path, tmp_path):
+    scene = "a_kernel_is_looked_up_while_work_waits_for_the_program"
+    with TlsServer(build, short_path, env={"CULVERT_SIM_LOADS_WAIT": "1"}) as server:
+        calls = traced_calls(build, scene, server.client_environment(), tmp_path / "trace")
+    assert "cvCallAndBatch" in waits_among(calls)
+
+
+def test_a_remote_chain_of_launches_waits_only_to_be_instantiated(build, short_path, tmp_path):
+    scene = "chains_of_launches_are_captured_as_pytorch_does"
+    with TlsServer(build, short_path) as server:
+        calls = traced_calls(build, scene, server.client_environment(), tmp_path / "trace")
+    begins = [i for i, call in enumerate(calls) if "BeginCapture" in call["name"]]
+    rounds = [waits_among(calls[a:b]) for a, b in itertools.pairwise(begins)]
+    assert all(
+        waits in (["cvInstantiate"], ["cvInstantiate", "cuCtxSynchronize"]) for waits in rounds
+    )
+    assert ["cvInstantiate"] in rounds  # the worker waits for the context only briefly
 
 
 def test_remote_streams_are_made_in_batches(build, short_path, tmp_path):

@@ -8,7 +8,7 @@
 
 struct batch_step {
     uint16_t call;
-    // Its one output is a handle for the steps that follow. If it fails, the batch ends.
+    // Its one output is a handle for the steps that follow. If it gives none, the batch ends.
     uint16_t gives_handle;
     // Counted from 1, the word of its arguments that this handle replaces; or zero.
     uint32_t handle_word;

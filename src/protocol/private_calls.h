@@ -213,6 +213,10 @@ CUresult cvEndCaptureAs(CUstream stream, uint64_t placeholder);
 // Binds the placeholder to the one node that the stream's next captured work will follow.
 CUresult cvNameLastNode(CUstream stream, uint64_t placeholder);
 
+// As cuGraphInstantiateWithFlags. It then waits for the context, if that takes only a moment.
+CUresult cvInstantiate(CUgraphExec *executable, CUgraph graph, unsigned long long flags,
+                       int *has_waited);
+
 // As cuStreamBeginRecaptureToGraph, with no callback.
 CUresult cvBeginRecapture(CUstream stream, CUstreamCaptureMode mode, CUgraph graph);
 
@@ -233,5 +237,10 @@ CUresult cvTakeActivity(char *records, size_t size);
 // Several queries in one round trip; see protocol/batch.h.
 CUresult cvBatch(void);
 
-// The same, but its first step is a cvSetAttribute, so it follows all deferred calls.
-CUresult cvSetAndBatch(void);
+// The same behind all deferred calls. Its first step is a call of the program's, which loads a
+// library or finds a kernel.
+CUresult cvCallAndBatch(void);
+
+// Loads the kernel into the current context and gives it back, or fails if that might have to wait
+// for the context's work.
+CUresult cvLoadIfIdle(CUkernel kernel, CUkernel *loaded);

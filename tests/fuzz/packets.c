@@ -259,6 +259,9 @@ void fuzz_write_seeds(void)
     seed_add_byte(SERVICE_CUDA);
     add((struct packet){PACKET_IMAGE_OFFER, 0, 2, {0, 4}}, &hash, sizeof hash);
     add((struct packet){PACKET_IMAGE, 0, 2}, NULL, 0);
+    uint8_t carrier[sizeof hash + 4];
+    memset(mempcpy(carrier, &hash, sizeof hash), 1, 4);
+    add((struct packet){PACKET_IMAGE_OFFER, 0, 3, {0, 4}}, carrier, sizeof carrier);
     add((struct packet){PACKET_CHANNEL, CALLBACK_CHANNEL}, NULL, 0);
     add((struct packet){PACKET_EXITING}, NULL, 0);
     seed_end();

@@ -156,7 +156,7 @@ static bool serve(uint16_t call, struct input arguments)
     CUresult result = handlers[call](&request);
     bool whole = request_is_whole(&request);
     REQUIRE(whole || result != CUDA_SUCCESS);
-    REQUIRE(whole || !driver_was_reached || call == CALL_cvBatch || call == CALL_cvSetAndBatch);
+    REQUIRE(whole || !driver_was_reached || call == CALL_cvBatch || call == CALL_cvCallAndBatch);
     request_reset(&request);
     free((void *)exact.bytes);
     return whole;

@@ -4,15 +4,17 @@ set(CMAKE_SKIP_BUILD_RPATH ON)
 
 # Most cases are compiled as one unit: nvcc spends its time on the headers.
 set(case_files actors captures cases coherence contexts copies devices errors flags graphs
-    host_functions large_memory launches managed memory ordering own_pages processes pools_on_host registered reuse variables virtual_memory waits)
+    host_functions large_memory launches loading managed memory ordering own_pages processes pools_on_host registered reuse variables virtual_memory waits)
 list(TRANSFORM case_files REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/\\0.cu")
 list(JOIN case_files "\"\n#include \"" includes)
 file(CONFIGURE OUTPUT all_cases.cu CONTENT "#include \"${includes}\"\n")
 
 set(compile ${NVCC} ${NVCC_OPTIONS} -arch=sm_75 -std=c++17 -O1 -c)
+add_custom_command(OUTPUT lone_kernel.cubin
+  COMMAND ${NVCC} -arch=sm_90 -cubin ${CMAKE_CURRENT_SOURCE_DIR}/lone_kernel.cu DEPENDS lone_kernel.cu)
 add_custom_command(OUTPUT all_cases.o COMMAND ${compile} all_cases.cu
   DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/all_cases.cu ${case_files} cases.h kernels.cuh kernels_ptx.h
-          ../random.h)
+          ../random.h lone_kernel.cubin)
 add_custom_command(OUTPUT kernels.o COMMAND ${compile} ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu
   DEPENDS kernels.cu kernels.cuh)
 add_custom_command(OUTPUT per_thread.o

@@ -470,3 +470,78 @@ ACTOR(make_many_streams)
         OK(cudaStreamDestroy(streams[i]));
     }
 }
+
+CASE(chains_of_launches_are_captured_as_pytorch_does)
+{
+    uint32_t *words = device_words(2), wanted = 0;
+    cudaStream_t stream = new_stream();
+    std::vector<cudaGraphExec_t> executables(20);
+    unsigned long long last_id = 0;
+    for (size_t length = 1; length <= executables.size(); length++) {
+        cudaStreamCaptureStatus status;
+        unsigned long long id;
+        cudaGraph_t graph;
+        size_t count;
+        OK(cudaDeviceSynchronize());
+        fold_word<<<1, 1, 0, stream>>>(words + 1, 0);
+        OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+        OK(cudaStreamGetCaptureInfo(stream, &status, &id));
+        EXPECT(status == cudaStreamCaptureStatusActive && id != last_id);
+        last_id = id;
+        for (size_t i = 0; i < length; i++)
+            fold_word<<<1, 1, 0, stream>>>(words, length);
+        OK(cudaStreamEndCapture(stream, &graph));
+        OK(cudaGraphGetNodes(graph, nullptr, &count));
+        EXPECT_EQ(count, length);
+        OK(cudaGraphInstantiateWithFlags(&executables[length - 1], graph, 0));
+        OK(cudaGraphDestroy(graph));
+    }
+    for (size_t length = 1; length <= executables.size(); length++) {
+        OK(cudaGraphLaunch(executables[length - 1], stream));
+        for (size_t i = 0; i < length; i++)
+            wanted = folded(wanted, length);
+    }
+    OK(cudaStreamSynchronize(stream));
+    EXPECT_EQ(read_word(words), wanted);
+}
+
+CASE(a_wait_after_an_instantiation_still_waits_for_slow_work)
+{
+    uint32_t *word = pinned_words(1);
+    cudaStream_t stream = new_stream();
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    OK(cudaGraphCreate(&graph, 0));
+    for (uint32_t microseconds : {0, 0, 30000, 0}) {
+        pause_microseconds<<<1, 1, 0, stream>>>(microseconds);
+        store_word<<<1, 1, 0, stream>>>(word, microseconds + 1);
+        OK(cudaGraphInstantiateWithFlags(&executable, graph, 0));
+        OK(cudaDeviceSynchronize());
+        EXPECT_EQ(load(word), microseconds + 1);
+    }
+}
+
+// The failed call makes a client ask the driver from then on.
+CASE(a_capture_keeps_its_id)
+{
+    uint32_t *word = device_words(1);
+    cudaStream_t origins[] = {new_stream(), new_stream()}, side = new_stream();
+    cudaEvent_t event = new_event();
+    auto id_of = [](cudaStream_t stream) {
+        cudaStreamCaptureStatus status;
+        unsigned long long id;
+        OK(cudaStreamGetCaptureInfo(stream, &status, &id));
+        EXPECT_EQ(status, cudaStreamCaptureStatusActive);
+        return id;
+    };
+    fold_word<<<1, 1, 0, side>>>(word, 0);
+    for (cudaStream_t origin : origins)
+        OK(cudaStreamBeginCapture(origin, cudaStreamCaptureModeRelaxed));
+    unsigned long long ids[] = {id_of(origins[0]), id_of(origins[1])};
+    EXPECT(ids[0] != ids[1]);
+    float milliseconds;
+    EXPECT(cudaEventElapsedTime(&milliseconds, event, event) && cudaGetLastError());
+    OK(cudaEventRecordWithFlags(event, origins[0], cudaEventRecordDefault));
+    OK(cudaStreamWaitEvent(side, event));
+    EXPECT(id_of(side) == ids[0] && id_of(origins[0]) == ids[0] && id_of(origins[1]) == ids[1]);
+}

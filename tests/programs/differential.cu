@@ -56,6 +56,8 @@ class Moves : public Player
                                    MOVE(renew_graph, true),
                                    MOVE(recapture, true),
                                    MOVE(recapture, true),
+                                   MOVE(capture_a_chain, true),
+                                   MOVE(use_a_library, true),
                                    MOVE(move_a_copy_node, false),
                                    MOVE(work_beside_a_capture, true),
                                    MOVE(fill_behind_a_gate, true)};
@@ -374,6 +376,75 @@ class Moves : public Player
         CALL(cuEventDestroy(event));
         CALL(cuStreamDestroy(side));
         CALL(cuStreamDestroy(recorder));
+    }
+
+    // As PyTorch does, with a wait for the context after it. Some are spoilt.
+    void capture_a_chain()
+    {
+        Buffer &buffer = any_for_the_device();
+        CUstream recorder;
+        CUstreamCaptureStatus status;
+        cuuint64_t ids[2] = {};
+        CUgraph graph = nullptr;
+        CUgraphExec executable;
+        size_t count;
+        uint32_t length = below(6);
+        CALL(cuStreamCreate(&recorder, CU_STREAM_NON_BLOCKING));
+        next_member = 0;
+        CALL(cuStreamBeginCapture(recorder, CU_STREAM_CAPTURE_MODE_RELAXED));
+        CALL(cuStreamGetCaptureInfo(recorder, &status, ids, nullptr, nullptr, nullptr, nullptr));
+        CALL(fold_burst(buffer.address, length, recorder));
+        CALL(cuStreamGetCaptureInfo(recorder, &status, ids + 1, below(2) ? &graph : nullptr,
+                                    nullptr, nullptr, nullptr));
+        note("same id", ids[0] == ids[1]);
+        if (below(8) == 0)
+            CALL(cuStreamQuery(recorder));
+        graph = nullptr;
+        next_member = 0;
+        CALL(cuStreamEndCapture(recorder, &graph));
+        CALL(cuStreamDestroy(recorder));
+        if (!graph)
+            return;
+        CALL(cuGraphGetNodes(graph, nullptr, &count));
+        note("nodes", count);
+        CALL(cuGraphInstantiate(&executable, graph, 0));
+        CALL(cuCtxSynchronize());
+        for (Buffer &each : buffers)
+            if (each.kind >= MANAGED)
+                note("first byte", each.bytes()[0]);
+        CUstream stream = use(buffer);
+        CALL(cuGraphLaunch(executable, stream));
+        CALL(cuGraphExecDestroy(executable));
+        CALL(cuGraphDestroy(graph));
+    }
+
+    // As cuBLAS prepares a kernel, in any order and with values that may be refused.
+    void use_a_library()
+    {
+        static const int limits[] = {0, 60 << 10, 60 << 10, 1 << 20, -1};
+        static const CUfunction_attribute attributes[] = {
+            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED};
+        Buffer &buffer = any_for_the_device();
+        CUlibrary library;
+        CUkernel kernel;
+        CALL(cuLibraryLoadData(&library, KERNELS_PTX, nullptr, nullptr, 0, nullptr, nullptr, 0));
+        CALL(cuLibraryGetKernel(&kernel, library, "fold_word"));
+        for (uint64_t steps = below(6); steps; steps--) {
+            size_t which = below(2);
+            int value = which ? below(2) : any_of(limits);
+            if (below(2))
+                CALL(cuKernelSetAttribute(attributes[which], value, kernel, 0));
+            CALL(cuKernelGetAttribute(&value, any_of(attributes), kernel, 0));
+            note("attribute", value);
+        }
+        CUstream stream = use(buffer);
+        unsigned shared = below(2) ? 56 << 10 : 0;
+        void *arguments[] = {&buffer.address, &shared};
+        CALL(cuLaunchKernel((CUfunction)kernel, 1, 1, 1, 1, 1, 1, shared, stream, arguments,
+                            nullptr));
+        CALL(cuCtxSynchronize());
+        CALL(cuLibraryUnload(library));
     }
 
     // As a loop of JAX's does. Now and then the copy runs past its buffer.

@@ -164,9 +164,9 @@ static void tuned_functions(void)
 static void tuned_kernels(void)
 {
     const CUfunction_attribute attributes[] = {SHARED,
-                                               CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT};
-    const int values[] = {64 * KIB, 50};
-    for (unsigned i = 0; i < number; i++) {
+                                               CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED};
+    const int values[] = {64 * KIB, 1};
+    for (unsigned i = 0; i <= number; i++) {
         struct code code = load(true, "fold_word");
         for (size_t k = 0; k < COUNT_OF(attributes); k++) {
             int before, after;

@@ -141,8 +141,9 @@ static struct cache_key precedent_key(CUstream handle, const uint64_t *outline)
                           sizeof *outline);
 }
 
-// Returns CUDA_ERROR_NOT_FOUND if there is no precedent.
-static CUresult end_by_precedent(CUstream handle, CUgraph *graph, size_t *node_count)
+// Returns CUDA_ERROR_NOT_FOUND unless the outcome is known: a chain has no stream to join, and a
+// node for each launch.
+static CUresult end_as_foreseen(CUstream handle, CUgraph *graph, size_t *node_count)
 {
     struct call call;
     call_begin(&call, CALL_cvEndCaptureAs);
@@ -150,13 +151,18 @@ static CUresult end_by_precedent(CUstream handle, CUgraph *graph, size_t *node_c
     const struct capture *capture = may_shortcut() ? capture_with_outline(handle) : NULL;
     struct cache_key key =
         capture ? precedent_key(handle, &capture->outline) : (struct cache_key){0};
-    call.may_defer = capture && cache_fetch(&key, &call);
+    if (capture && connection.remote && capture->is_chain && capture->chain_length) {
+        *node_count = capture->chain_length;
+        call.may_defer = true;
+    } else if (capture && cache_fetch(&key, &call)) {
+        take_value(&call.reply, node_count, sizeof *node_count);
+        call.may_defer = true;
+    }
     CUgraph known = capture ? capture->graph : NULL;
     uint64_t placeholder = capture && !known ? placeholder_in(capture->id, 0) : 0;
     state_unlock();
     if (!call.may_defer)
         return call_end(&call, CUDA_ERROR_NOT_FOUND);
-    take_value(&call.reply, node_count, sizeof *node_count);
     put_word(&call.message, (uintptr_t)handle);
     put_word(&call.message, placeholder);
     call.stream = handle;
@@ -169,7 +175,7 @@ static CUresult end_by_precedent(CUstream handle, CUgraph *graph, size_t *node_c
 CUresult client_cuStreamEndCapture(CUstream handle, CUgraph *graph)
 {
     struct captured_graph facts = {0};
-    CUresult result = graph ? end_by_precedent(handle, graph, &facts.node_count)
+    CUresult result = graph ? end_as_foreseen(handle, graph, &facts.node_count)
                             : rpc_cuStreamEndCapture(handle, graph);
     if (graph && result == CUDA_ERROR_NOT_FOUND)
         result = rpc_cvEndCapture(handle, graph, &facts.node_count);
@@ -198,7 +204,7 @@ CUresult client_cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus *s
 {
     return capture_status_answer(handle, (struct capture_question){.status = status, .id = id})
                ? CUDA_SUCCESS
-               : rpc_cuStreamGetCaptureInfo(handle, status, id);
+               : capture_id_translate(rpc_cuStreamGetCaptureInfo(handle, status, id), status, id);
 }
 
 // The worker needs the count to send the arrays, whether or not the caller wants it.
@@ -210,8 +216,10 @@ CUresult client_cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus
     return capture_status_answer(
                handle, (struct capture_question){status, id, graph, dependencies, NULL, count})
                ? CUDA_SUCCESS
-               : rpc_cuStreamGetCaptureInfo_v2(handle, status, id, graph, dependencies,
-                                               count ? count : &unwanted);
+               : capture_id_translate(rpc_cuStreamGetCaptureInfo_v2(handle, status, id, graph,
+                                                                    dependencies,
+                                                                    count ? count : &unwanted),
+                                      status, id);
 }
 
 CUresult client_cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus *status,
@@ -223,6 +231,8 @@ CUresult client_cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus
     return capture_status_answer(
                handle, (struct capture_question){status, id, graph, dependencies, edges, count})
                ? CUDA_SUCCESS
-               : rpc_cuStreamGetCaptureInfo_v3(handle, status, id, graph, dependencies, edges,
-                                               count ? count : &unwanted);
+               : capture_id_translate(rpc_cuStreamGetCaptureInfo_v3(handle, status, id, graph,
+                                                                    dependencies, edges,
+                                                                    count ? count : &unwanted),
+                                      status, id);
 }

@@ -1,6 +1,7 @@
 // The attributes of functions and kernels.
 #include "client/api/functions.h"
 
+#include "client/rpc/kernel_settings.h"
 #include "client/rpc/prefetch.h"
 #include "client/rpc/reply_cache.h"
 #include "client/state/contexts.h"
@@ -31,6 +32,12 @@ static CUresult send_setting(CUfunction handle, CUdevice device, int attribute, 
     return call_end(&call, result);
 }
 
+static bool is_about_cluster_size(int attribute)
+{
+    return attribute >= CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET &&
+           attribute != CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
+}
+
 // `device` is negative for a function, which belongs to the current context.
 static CUresult set_attribute(CUfunction handle, CUdevice device, int attribute, int value)
 {
@@ -57,16 +64,19 @@ static CUresult set_attribute(CUfunction handle, CUdevice device, int attribute,
     struct cache_key accepted =
         cache_key_make(CALL_cvSetAttribute, SCOPE_FUNCTION, wanted.route, &value, sizeof value);
     bool known_good = family && cache_has(&accepted);
+    struct kernel_setting setting = {
+        .kernel = handle, .device = device, .attribute = attribute, .value = value};
+    if (family)
+        family->has_function_settings |= device < 0;
+    if (family && !family->has_function_settings && !known_good)
+        kernel_setting_begin(&setting);
     bool contested = family && family->changes_under_way++;
     uint64_t drops_before = function_drops;
-    clocks.changes++;
+    uint64_t changes_before = clocks.changes++;
     state_unlock();
 
-    struct batch batch;
-    bool is_batched =
-        !known_good && prefetch_with_setting(&batch, handle, device, attribute, value);
-    CUresult result =
-        is_batched ? CUDA_SUCCESS : send_setting(handle, device, attribute, value, known_good);
+    bool may_defer = known_good || kernel_setting_is_valid(&setting);
+    CUresult result = send_setting(handle, device, attribute, value, may_defer);
 
     state_lock();
     accepted.changes = ++clocks.changes;
@@ -74,17 +84,18 @@ static CUresult set_attribute(CUfunction handle, CUdevice device, int attribute,
         functions_drop_all();
     } else {
         // If two threads set at once, which value won is unknown: no route is like this one.
-        if (--family->changes_under_way || contested)
+        contested |= --family->changes_under_way != 0;
+        if (contested)
             wanted.route = clocks.changes;
-        family->cluster_changes += attribute >= CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET;
+        family->cluster_changes += is_about_cluster_size(attribute);
         if (!result)
             family_apply(family, &wanted);
+        if (!result && !contested && accepted.changes == changes_before + 2)
+            kernel_setting_end(&setting);
     }
     state_unlock();
     if (!result && !known_good)
         cache_store(&accepted, NULL, 0);
-    if (is_batched)
-        prefetch_keep_after_setting(&batch, handle);
     return result;
 }
 

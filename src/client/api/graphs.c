@@ -11,6 +11,7 @@
 #include "client/api/codecs.h"
 #include "client/rpc/reply_cache.h"
 #include "client/state/allocations.h"
+#include "client/state/contexts.h"
 #include "protocol/account_swap.h"
 #include "protocol/shapes.h"
 
@@ -57,13 +58,34 @@ CUresult client_cuGraphInstantiate_v2(CUgraphExec *executable, CUgraph graph, CU
     return settle_new(loans, result, executable);
 }
 
+// PyTorch waits for the context before each capture, and so right after the last one's
+// instantiation.
+static CUresult instantiate_and_wait(CUgraphExec *executable, CUgraph graph,
+                                     unsigned long long flags)
+{
+    struct context *context = this_thread.context;
+    if (!connection.remote || !may_shortcut() || !context || !context->usable || context->green ||
+        this_thread.in_callback)
+        return rpc_cuGraphInstantiateWithFlags(executable, graph, flags);
+    state_lock();
+    moment asked = progress_now();
+    state_unlock();
+    int has_waited = false;
+    CUresult result = rpc_cvInstantiate(executable, graph, flags, &has_waited);
+    state_lock();
+    if (has_waited)
+        progress_note_context(context, asked, NEWS_OF_WAIT);
+    state_unlock();
+    return result;
+}
+
 CUresult client_cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
                                             unsigned long long flags)
 {
     struct loan *loans = NULL;
     CUresult result = loans_add_graph(&loans, graph);
     if (!result)
-        result = rpc_cuGraphInstantiateWithFlags(executable, graph, flags);
+        result = instantiate_and_wait(executable, graph, flags);
     return settle_new(loans, result, executable);
 }
 

@@ -1,5 +1,6 @@
 #include "client/api/images.h"
 
+#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -107,6 +108,11 @@ CUresult image_send(const void *image, struct sent_image *sent)
          !result && linked && *linked; linked++)
         result = send_unbounded(*linked, sent);
     return result;
+}
+
+bool image_is_small_cubin(const void *image, const struct sent_image *sent)
+{
+    return strncmp(image, ELFMAG, SELFMAG) == 0 && sent->parts[0].size <= SMALL_IMAGE_BYTES;
 }
 
 char *read_whole_file(const char *path, size_t *size)

@@ -10,6 +10,9 @@ struct sent_image {
 // Takes a cubin, a fatbin, a fatbin wrapper or PTX.
 CUresult image_send(const void *image, struct sent_image *sent);
 
+// Of an image that was sent.
+bool image_is_small_cubin(const void *image, const struct sent_image *sent);
+
 // Returns the file's bytes and then a zero byte, for free(); NULL if it cannot be read.
 char *read_whole_file(const char *path, size_t *size);
 

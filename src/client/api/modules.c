@@ -2,6 +2,7 @@
 #include "client/api/images.h"
 #include "client/hostmem/variables.h"
 #include "client/rpc/prefetch.h"
+#include "client/state/captures.h"
 
 static CUresult note_module(CUresult result, const CUmodule *module)
 {
@@ -63,6 +64,48 @@ static CUresult check_library_options(const CUlibraryOption *options, void **val
     return CUDA_SUCCESS;
 }
 
+static CUresult note_library(CUresult result, const CUlibrary *library, CUkernel first_kernel)
+{
+    if (!result && library) {
+        state_lock();
+        library_note(*library, first_kernel);
+        state_unlock();
+    }
+    return result;
+}
+
+static CUresult load_library(CUlibrary *library, const struct sent_image *sent, unsigned count,
+                             CUjit_option *options, void **values)
+{
+    return note_library(
+        rpc_cvLoadLibrary(library, sent->facts, sent->parts, count, options, values), library,
+        NULL);
+}
+
+// cuBLAS has a small cubin for each kernel. False if the library is not loaded yet.
+static bool load_with_kernel(CUlibrary *library, const void *image, struct sent_image *sent,
+                             CUresult *result)
+{
+    struct batch batch;
+    struct message *message = library && image_is_small_cubin(image, sent)
+                                  ? prefetch_begin_before_launch(&batch, CALL_cvLoadLibrary)
+                                  : NULL;
+    if (!message)
+        return false;
+    put_value(message, &sent->facts, sizeof sent->facts);
+    put_word(message, 0);
+    put_room(message, library, sizeof(CUlibrary));
+    put_blob(message, sent->parts, sizeof *sent->parts);
+    put_blob(message, NULL, 0);
+    put_blob(message, NULL, 0);
+    CUkernel kernel;
+    CUlibrary loaded = prefetch_first_kernel(&batch, &kernel);
+    if (loaded)
+        *library = loaded;
+    *result = loaded ? note_library(CUDA_SUCCESS, library, kernel) : image_send(image, sent);
+    return loaded;
+}
+
 CUresult client_cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *jit_options,
                                   void **jit_values, unsigned jit_count, CUlibraryOption *options,
                                   void **values, unsigned count)
@@ -73,9 +116,9 @@ CUresult client_cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_o
         result = jit_options_check(jit_count, jit_options, jit_values);
     if (!result)
         result = image_send(image, &sent);
-    return result ? result
-                  : rpc_cvLoadLibrary(library, sent.facts, sent.parts, jit_count, jit_options,
-                                      jit_values);
+    if (!result && !jit_count && load_with_kernel(library, image, &sent, &result))
+        return CUDA_SUCCESS;
+    return result ?: load_library(library, &sent, jit_count, jit_options, jit_values);
 }
 
 CUresult client_cuLibraryLoadFromFile(CUlibrary *library, const char *path,
@@ -89,32 +132,33 @@ CUresult client_cuLibraryLoadFromFile(CUlibrary *library, const char *path,
         result = jit_options_check(jit_count, jit_options, jit_values);
     if (!result)
         result = image_send_file(path, &sent);
-    return result ? result
-                  : rpc_cvLoadLibrary(library, sent.facts, sent.parts, jit_count, jit_options,
-                                      jit_values);
-}
-
-static void forget_code(CUmodule module, CUlibrary library)
-{
-    state_lock();
-    functions_drop_of(library ? (void *)library : module);
-    if (library)
-        kernels_drop_all(library);
-    state_unlock();
+    return result ?: load_library(library, &sent, jit_count, jit_options, jit_values);
 }
 
 CUresult client_cuModuleUnload(CUmodule module)
 {
-    if (connection_started())
-        forget_code(module, NULL);
+    if (connection_started()) {
+        state_lock();
+        functions_drop_of(module);
+        state_unlock();
+    }
     return rpc_cuModuleUnload(module);
 }
 
 CUresult client_cuLibraryUnload(CUlibrary library)
 {
-    if (connection_started())
-        forget_code(NULL, library);
-    return rpc_cuLibraryUnload(library);
+    if (!connection_started())
+        return CUDA_ERROR_NOT_INITIALIZED;
+    struct call call;
+    call_begin(&call, CALL_cuLibraryUnload);
+    put_word(&call.message, (uintptr_t)library);
+    state_lock();
+    functions_drop_of(library);
+    // The driver may wait for the library's kernels, and a program may have come to rely on that.
+    call.may_defer = library_drop(library) && launches_are_finished() && !captures_are_open() &&
+                     !this_thread.in_callback;
+    state_unlock();
+    return call_end(&call, call_send(&call));
 }
 
 CUresult client_cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
@@ -142,6 +186,15 @@ static CUresult note_kernels(CUresult result, const CUkernel *kernels, size_t co
 
 CUresult client_cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name)
 {
+    if (kernel && library && name && may_shortcut()) {
+        state_lock();
+        CUkernel known = library_first_kernel(library, name);
+        state_unlock();
+        if (known || (known = prefetch_library_kernel(library, name))) {
+            *kernel = known;
+            return CUDA_SUCCESS;
+        }
+    }
     CUresult result =
         note_kernels(rpc_cuLibraryGetKernel(kernel, library, name), kernel, 1, library);
     if (!result && name) {

@@ -21,7 +21,7 @@ static struct stream_pool *pool_for(struct context *context, unsigned flags, int
     return NULL;
 }
 
-// Frameworks make their streams by the hundred. A batch is as large as all before it together.
+// Frameworks make their streams by the hundred. A program that makes just one gets no spares.
 static CUresult create_from_pool(CUstream *handle, unsigned flags, int priority,
                                  struct context *context)
 {
@@ -29,7 +29,7 @@ static CUresult create_from_pool(CUstream *handle, unsigned flags, int priority,
     state_lock();
     struct stream_pool *pool = pool_for(context, flags, priority);
     bool has_spare = pool && pool->count;
-    unsigned count = pool ? min_u64(max_u64(context->streams_made, 1), STREAM_BATCH_LIMIT) : 1;
+    unsigned count = pool && context->streams_made ? STREAM_BATCH_LIMIT : 1;
     if (has_spare)
         *handle = pool->spare[--pool->count];
     else

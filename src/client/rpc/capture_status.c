@@ -22,6 +22,12 @@ void last_nodes_forget(CUgraph graph)
         returned_drop(latest);
 }
 
+// Above any that the driver gives.
+static cuuint64_t own_id(const struct capture *capture)
+{
+    return FIRST_PLACEHOLDER + capture->id;
+}
+
 // These three need the state lock.
 static struct last_nodes *last_nodes_of(struct stream *stream, const struct capture *capture)
 {
@@ -36,12 +42,11 @@ static bool answer_for(struct stream *stream, const struct capture *capture,
 {
     const struct last_nodes *last = last_nodes_of(stream, capture);
     bool wants_nodes = wanted.nodes || wanted.count;
-    if ((!capture->graph && (wanted.id || wanted.graph)) ||
-        (wants_nodes && !(last && last->are_known)))
+    if ((!capture->graph && wanted.graph) || (wants_nodes && !(last && last->are_known)))
         return false;
     *wanted.status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
     if (wanted.id)
-        *wanted.id = capture->drivers_id;
+        *wanted.id = own_id(capture);
     if (wanted.graph)
         *wanted.graph = capture->graph;
     if (wanted.nodes)
@@ -146,11 +151,52 @@ bool capture_status_answer(CUstream handle, struct capture_question wanted)
         return false;
     if (answer_locally(handle, wanted))
         return true;
-    if (!(wanted.id || wanted.graph || wanted.nodes || wanted.count))
+    if (!(wanted.graph || wanted.nodes || wanted.count))
         return false;
     pthread_mutex_lock(&learning);
     if (!answer_locally(handle, wanted) && !name_last_node(handle))
         ask_driver(handle);
     pthread_mutex_unlock(&learning);
     return answer_locally(handle, wanted);
+}
+
+// The newest open capture before that one whose id the driver has not told. Needs the state lock.
+static struct capture *unidentified_before(uint64_t id)
+{
+    struct capture *at = NULL;
+    while ((at = capture_next(at)) &&
+           (at->id >= id || !at->has_own_id || !at->origin || at->drivers_id))
+        ;
+    return at;
+}
+
+// Needs the state lock, and lets go of it while it asks.
+static void learn_drivers_ids(void)
+{
+    uint64_t asked = UINT64_MAX;
+    for (struct capture *capture; (capture = unidentified_before(asked));) {
+        CUstream origin = (CUstream)capture->origin;
+        CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+        cuuint64_t id = 0;
+        asked = capture->id;
+        state_unlock();
+        rpc_cuStreamGetCaptureInfo_v3(origin, &status, &id, NULL, NULL, NULL, &(size_t){0});
+        state_lock();
+        capture = unidentified_before(asked + 1);
+        if (capture && capture->id == asked && status == CU_STREAM_CAPTURE_STATUS_ACTIVE)
+            capture->drivers_id = id;
+    }
+}
+
+CUresult capture_id_translate(CUresult result, const CUstreamCaptureStatus *status, cuuint64_t *id)
+{
+    if (result || !id || !status || *status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
+        return result;
+    state_lock();
+    learn_drivers_ids();
+    for (const struct capture *at = NULL; (at = capture_next(at));)
+        if (at->has_own_id && at->drivers_id == *id)
+            *id = own_id(at);
+    state_unlock();
+    return result;
 }

@@ -27,3 +27,6 @@ struct capture_question {
 
 // False if the call has to go to the driver as it is.
 bool capture_status_answer(CUstream handle, struct capture_question wanted);
+
+// After such a call, replaces the driver's id with the client's. Returns `result`.
+CUresult capture_id_translate(CUresult result, const CUstreamCaptureStatus *status, cuuint64_t *id);

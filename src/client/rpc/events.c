@@ -3,12 +3,16 @@
 #include "client/rpc/call.h"
 #include "client/state/events.h"
 
-// Batches double, so a program that makes few events gets few.
+#define FIRST_BATCH (connection.remote ? 8 : 1)
+#define BATCH_GROWTH (connection.remote ? 4 : 2)
+
+// Batches grow, so a program that makes few events gets few.
 static CUresult create_from_pool(CUevent *handle, unsigned flags, struct event_pool *pool)
 {
     CUevent batch[EVENT_BATCH_LIMIT];
     state_lock();
-    unsigned count = pool->count ? 0 : min_u64(2 * pool->last_batch + 1, EVENT_BATCH_LIMIT);
+    unsigned count =
+        pool->count ? 0 : min_u64(BATCH_GROWTH * pool->last_batch + FIRST_BATCH, EVENT_BATCH_LIMIT);
     if (count)
         pool->last_batch = count;
     else

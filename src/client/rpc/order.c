@@ -194,12 +194,21 @@ static void note_use_of_event(const struct call *call, struct subjects named, st
     }
 }
 
+static bool may_run_kernel(const struct call *call)
+{
+    return call_traits[call->number].residency == RESIDENCY_NEEDED && !records_event(call) &&
+           call->number != CALL_cuStreamWaitEvent && call->number != CALL_cuStreamWriteValue32_v2 &&
+           call->number != CALL_cvCopy;
+}
+
 static void note_effects(const struct call *call, struct subjects named)
 {
     const struct call_traits *traits = &call_traits[call->number];
     if (traits->effect == EFFECT_WORK && named.has_stream) {
         struct position here =
             progress_add_work(traits->any_stream ? NULL : named.stream, call->deferred);
+        if (named.stream && may_run_kernel(call))
+            progress_add_launch(named.stream);
         if (names_event(call))
             note_use_of_event(call, named, here);
         else if (call->number == CALL_cuGraphLaunch)
@@ -219,6 +228,8 @@ static void note_captured_work(struct capture *capture, struct stream *stream,
     if (stream)
         stream->last_nodes = (struct last_nodes){
             capture->id, round_trips, .launch_kind = call->deferred ? call->launch_kind : 0};
+    capture->is_chain &= call->launch_kind && (uintptr_t)call->stream == capture->origin;
+    capture->chain_length++;
     const size_t start = sizeof(struct request_header);
     uint64_t hash = hash_word(hash_word(capture->outline, call->number), (uintptr_t)call->stream);
     hash = call->outline ? hash_word(hash, call->outline)

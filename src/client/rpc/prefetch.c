@@ -54,15 +54,31 @@ static void ask_about_function(struct batch *batch, CUfunction function)
     ask_function_attributes(batch, function);
 }
 
-// The first step loads the kernel into the current context.
+// For a call that takes a handle and gives one.
+static void ask_for_handle(struct batch *batch, enum call_number call, CUfunction from)
+{
+    const uint64_t words[] = {(uintptr_t)from, sizeof(CUfunction)};
+    struct batch_step step = {.call = call, .gives_handle = true, .handle_word = !from};
+    put_value(batch_add(batch, step), words, sizeof words);
+}
+
+// The first step loads the kernel into the current context. The program has not asked for that if
+// it does not have the kernel yet.
 static void ask_about_kernel(struct batch *batch, CUfunction kernel)
 {
-    const uint64_t words[] = {(uintptr_t)kernel, sizeof(CUfunction)};
-    struct batch_step load = {.call = CALL_cuKernelGetFunction, .gives_handle = true};
-    put_value(batch_add(batch, load), words, sizeof words);
+    ask_for_handle(batch, kernel ? CALL_cuKernelGetFunction : CALL_cvLoadIfIdle, kernel);
     ask_layout(batch, kernel, true);
-    ask_about_function(batch, GIVEN_HANDLE);
     ask_kernel_attributes(batch, kernel, (uint32_t)this_thread.context->device);
+    if (!kernel)
+        ask_for_handle(batch, CALL_cuKernelGetFunction, GIVEN_HANDLE);
+    ask_about_function(batch, GIVEN_HANDLE);
+}
+
+static void ask_name(struct batch *batch, CUfunction handle, bool is_kernel)
+{
+    const uint64_t words[] = {(uintptr_t)handle, sizeof(const char *)};
+    put_value(add(batch, is_kernel ? CALL_cuKernelGetName : CALL_cuFuncGetName, handle, 1), words,
+              sizeof words);
 }
 
 // cuBLAS asks about a grid of one cluster for each width in turn. False for any other question.
@@ -146,46 +162,6 @@ static const void *library_of(CUfunction handle)
     return library;
 }
 
-// So the program has had the driver load it.
-static bool was_asked_about(CUfunction kernel, CUdevice device, int attribute)
-{
-    const uint64_t words[] = {(uint32_t)attribute, (uintptr_t)kernel, (uint32_t)device,
-                              sizeof(int)};
-    struct cache_key key =
-        cache_key_make(CALL_cuKernelGetAttribute, SCOPE_FUNCTION,
-                       salt_for_settings(function_find(kernel)), words, sizeof words);
-    return cache_has(&key);
-}
-
-bool prefetch_with_setting(struct batch *batch, CUfunction kernel, CUdevice device, int attribute,
-                           int value)
-{
-    state_lock();
-    bool is_in_use = this_thread.context && this_thread.context->device == device &&
-                     function_find(kernel) && !captures_are_open() &&
-                     was_asked_about(kernel, device, attribute);
-    state_unlock();
-    if (!is_in_use)
-        return false;
-    const int64_t words[] = {(intptr_t)kernel, device, attribute, value};
-    batch_begin(batch);
-    batch->call.number = CALL_cvSetAndBatch;
-    put_value(add(batch, CALL_cvSetAttribute, kernel, 0), words, sizeof words);
-    ask_about_kernel(batch, kernel);
-    batch_send(batch);
-    struct batch_answer first;
-    if (batch_next(batch, &first) && first.call == CALL_cvSetAttribute)
-        return true;
-    batch_end(batch);
-    return false;
-}
-
-void prefetch_keep_after_setting(struct batch *batch, CUfunction kernel)
-{
-    batch->changes++; // the setting's own
-    keep_answers(batch, library_of(kernel));
-}
-
 static bool plan_around(struct batch *batch, struct call *call)
 {
     struct reader arguments = reader_of(&call->message, sizeof(struct request_header));
@@ -195,7 +171,12 @@ static bool plan_around(struct batch *batch, struct call *call)
         return true;
     case CALL_cuKernelGetAttribute:
         take_field(&arguments, 2 * sizeof(uint64_t)); // the attribute and the kernel
-        ask_kernel_attributes(batch, call->function, (uint32_t)take_word(&arguments));
+        uint32_t device = (uint32_t)take_word(&arguments);
+        if (this_thread.context && device == (uint32_t)this_thread.context->device &&
+            !captures_are_open())
+            ask_about_kernel(batch, call->function);
+        else
+            ask_kernel_attributes(batch, call->function, device);
         return true;
     case CALL_cuKernelGetFunction:
         if (this_thread.context)
@@ -222,11 +203,9 @@ bool prefetch_around(struct call *call)
 
 static void prefetch_name(CUfunction handle, bool is_kernel)
 {
-    const uint64_t words[] = {(uintptr_t)handle, sizeof(const char *)};
     struct batch batch;
     batch_begin(&batch);
-    put_value(add(&batch, is_kernel ? CALL_cuKernelGetName : CALL_cuFuncGetName, handle, 1), words,
-              sizeof words);
+    ask_name(&batch, handle, is_kernel);
     learn(&batch, NULL);
 }
 
@@ -260,6 +239,69 @@ bool prefetch_module_function(CUfunction *function, CUmodule module, const char 
     if (found)
         *function = found;
     return found;
+}
+
+// Runtimes and libraries look a kernel up when they are about to launch it. The guess is made again
+// only if a first launch has followed the last one. Needs the state lock.
+static bool expects_launch(void)
+{
+    static uint64_t first_launches = UINT64_MAX;
+    const struct context *context = this_thread.context;
+    bool has_launched = first_launches != clocks.scopes[SCOPE_LIMITS];
+    first_launches = clocks.scopes[SCOPE_LIMITS];
+    return has_launched && connection.remote && may_shortcut() && context && context->usable &&
+           !context->green && !captures_are_open() && !this_thread.in_callback;
+}
+
+struct message *prefetch_begin_before_launch(struct batch *batch, enum call_number call)
+{
+    state_lock();
+    bool is_expected = expects_launch();
+    state_unlock();
+    if (!is_expected)
+        return NULL;
+    batch_begin(batch);
+    batch->call.number = CALL_cvCallAndBatch;
+    return batch_add(batch, (struct batch_step){.call = call, .gives_handle = true});
+}
+
+// Sends the batch, whose last step gives a kernel of the library, or of the one that is loaded.
+static CUkernel learn_kernel(struct batch *batch, CUlibrary *library)
+{
+    ask_name(batch, GIVEN_HANDLE, true);
+    ask_about_kernel(batch, GIVEN_HANDLE);
+    batch_send(batch);
+    struct batch_answer answer;
+    if (!*library && batch_next(batch, &answer))
+        *library = (CUlibrary)batch->handle;
+    CUkernel kernel = batch_next(batch, &answer) ? (CUkernel)batch->handle : NULL;
+    state_lock();
+    kernels_note(&kernel, kernel != NULL, *library);
+    state_unlock();
+    keep_answers(batch, *library);
+    return kernel;
+}
+
+CUlibrary prefetch_first_kernel(struct batch *batch, CUkernel *kernel)
+{
+    const uint64_t words[] = {1, 0, sizeof(CUkernel), 0}; // room for one
+    struct batch_step step = {CALL_cuLibraryEnumerateKernels, true, .handle_word = 2};
+    put_value(batch_add(batch, step), words, sizeof words);
+    CUlibrary library = NULL;
+    *kernel = learn_kernel(batch, &library);
+    return library;
+}
+
+CUkernel prefetch_library_kernel(CUlibrary library, const char *name)
+{
+    struct batch batch;
+    struct message *message = prefetch_begin_before_launch(&batch, CALL_cuLibraryGetKernel);
+    if (!message)
+        return NULL;
+    put_word(message, (uintptr_t)library);
+    put_word(message, sizeof(CUkernel));
+    put_string(message, name);
+    return learn_kernel(&batch, &library);
 }
 
 // The caller frees `places`, whatever the result.

@@ -85,7 +85,7 @@ bool salt_for_function(enum call_number call, struct reader arguments,
     return true;
 }
 
-static void store(const struct cache_key *key, const void *reply, size_t size)
+void cache_store_locked(const struct cache_key *key, const void *reply, size_t size)
 {
     size_t bytes = sizeof(struct entry) + key->size + size;
     struct entry *entry =
@@ -109,7 +109,7 @@ static void store(const struct cache_key *key, const void *reply, size_t size)
 void cache_store(const struct cache_key *key, const void *reply, size_t size)
 {
     state_lock();
-    store(key, reply, size);
+    cache_store_locked(key, reply, size);
     state_unlock();
 }
 
@@ -127,5 +127,6 @@ void cache_keep_answer(const struct batch *batch, const struct batch_answer *ans
     struct cache_key key = cache_key_make(answer->call, scope, salt, answer->arguments.at,
                                           (size_t)(answer->arguments.end - answer->arguments.at));
     key.changes = batch->changes;
-    store(&key, answer->outputs.at, (size_t)(answer->outputs.end - answer->outputs.at));
+    cache_store_locked(&key, answer->outputs.at,
+                       (size_t)(answer->outputs.end - answer->outputs.at));
 }

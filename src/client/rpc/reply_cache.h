@@ -26,8 +26,9 @@ uint64_t salt_for_settings(const struct function *function);
 bool salt_for_function(enum call_number call, struct reader arguments,
                        const struct function *function, uint64_t *salt);
 
-// Does nothing if something changed since the key was made. Takes the state lock.
+// These do nothing if something changed since the key was made. The first takes the state lock.
 void cache_store(const struct cache_key *key, const void *reply, size_t size);
+void cache_store_locked(const struct cache_key *key, const void *reply, size_t size);
 
 // For a call of the device scope, or one about `function`. The state lock must be held.
 void cache_keep_answer(const struct batch *batch, const struct batch_answer *answer,

@@ -115,8 +115,10 @@ static bool names_spare(const struct call *call)
 // An allocation that fails is made again without them.
 static bool keeps_all(const struct call *call)
 {
-    return call_traits[call->number].effect == EFFECT_SYNC || call->number == CALL_cuMemAlloc_v2 ||
-           call->number == CALL_cvCreateEvents || call->number == CALL_cvTakeOutput;
+    return (call_traits[call->number].effect == EFFECT_SYNC &&
+            call->number != CALL_cvInstantiate) ||
+           call->number == CALL_cuMemAlloc_v2 || call->number == CALL_cvCreateEvents ||
+           call->number == CALL_cvTakeOutput;
 }
 
 static bool keeps_pooled(const struct call *call)

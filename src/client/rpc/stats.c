@@ -84,7 +84,7 @@ static void trace_call(const struct call *call, int64_t began_ns, int64_t took_n
 static enum reason reason_for_wait(const struct call *call)
 {
     const struct call_traits *traits = &call_traits[call->number];
-    if (traits->effect == EFFECT_SYNC)
+    if (traits->effect == EFFECT_SYNC && call->number != CALL_cvInstantiate)
         return REASON_GPU;
     if (!may_shortcut() && !call->starts_connection)
         return REASON_OFF;
@@ -92,7 +92,7 @@ static enum reason reason_for_wait(const struct call *call)
         return call->may_be_captured ? REASON_CAPTURE : REASON_CONTEXT;
     if (call->number == CALL_cvCopy || call->number == CALL_cvCopyBox)
         return REASON_COPY;
-    bool goes_by_precedent = call->number == CALL_cvBatch || call->number == CALL_cvSetAndBatch ||
+    bool goes_by_precedent = call->number == CALL_cvBatch || call->number == CALL_cvCallAndBatch ||
                              call->number == CALL_cvSetAttribute ||
                              call->number == CALL_cuGraphLaunch ||
                              call->number == CALL_cuGraphExecUpdate_v2 ||

@@ -27,7 +27,9 @@ struct capture *capture_open(CUstream origin, CUstreamCaptureMode mode, bool *wo
                                     .mode = mode,
                                     .is_doubtful = !*would_begin,
                                     .outline = 1,
-                                    .nodes_clock = clocks.scopes[SCOPE_NODES]};
+                                    .nodes_clock = clocks.scopes[SCOPE_NODES],
+                                    .is_chain = true,
+                                    .has_own_id = *would_begin};
         open_captures = capture;
     }
     state_unlock();
@@ -72,6 +74,11 @@ uint64_t capture_close(CUstream origin)
         close_one(oldest);
     state_unlock();
     return outline;
+}
+
+struct capture *capture_next(const struct capture *capture)
+{
+    return capture ? capture->next : open_captures;
 }
 
 void captures_close_all(const struct context *context)

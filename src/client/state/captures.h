@@ -19,6 +19,9 @@ struct capture {
     // any call in it has waited.
     uint64_t outline;
     uint64_t nodes_clock; // when it began
+    bool is_chain;        // it has only deferred launches, all in its first stream
+    size_t chain_length;
+    bool has_own_id; // the program sees the client's id for it, and never the driver's
     // Once the driver has been asked.
     cuuint64_t drivers_id;
     CUgraph graph;
@@ -31,6 +34,9 @@ struct capture {
 struct capture *capture_open(CUstream origin, CUstreamCaptureMode mode, bool *would_begin);
 CUresult capture_settle(struct capture *capture, CUstream origin, CUresult result);
 uint64_t capture_close(CUstream origin);
+
+// The open capture after that one, or the first after null.
+struct capture *capture_next(const struct capture *capture);
 
 void captures_close_all(const struct context *context);
 

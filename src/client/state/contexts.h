@@ -3,7 +3,7 @@
 #include "client/state/progress.h"
 
 #define EVENT_POOLS 4 // one for each mix of the blocking and no-timing flags
-#define EVENT_BATCH_LIMIT 32
+#define EVENT_BATCH_LIMIT 128
 
 struct event_pool {
     CUevent spare[EVENT_BATCH_LIMIT];

@@ -7,9 +7,10 @@
 #define ASSIGNMENT_LIMIT 16
 
 static struct handle_map functions;
-static struct handle_map families; // by the hash of the name
-static struct handle_map kernels;  // handle -> library
-static struct handle_map modules;  // handle -> itself
+static struct handle_map families;  // by the hash of the name
+static struct handle_map kernels;   // handle -> library
+static struct handle_map libraries; // handle -> its first kernel, or else itself
+static struct handle_map modules;   // handle -> itself
 uint64_t function_drops;
 static uint64_t last_serial;
 
@@ -29,9 +30,28 @@ static bool is_same(void *value, void *other)
     return value == other;
 }
 
-void kernels_drop_all(CUlibrary library)
+static uint64_t hash_of_name(const char *name)
+{
+    return hash_bytes(0, name, strlen(name)) | 1;
+}
+
+void library_note(CUlibrary library, CUkernel first_kernel)
+{
+    if (library)
+        handle_map_put(&libraries, (uintptr_t)library, first_kernel ?: (void *)library);
+}
+
+CUkernel library_first_kernel(CUlibrary library, const char *name)
+{
+    CUfunction first = handle_map_get(&libraries, (uintptr_t)library);
+    const struct function *function = first && kernel_library(first) ? function_find(first) : NULL;
+    return function && function->family->name_hash == hash_of_name(name) ? (CUkernel)first : NULL;
+}
+
+bool library_drop(CUlibrary library)
 {
     handle_map_sweep(&kernels, is_same, library);
+    return handle_map_take(&libraries, (uintptr_t)library);
 }
 
 void module_note(CUmodule module)
@@ -141,7 +161,7 @@ void function_note(CUfunction handle, const void *owner, const struct function_f
 
 void function_note_name(CUfunction handle, const void *owner, const char *name)
 {
-    struct function_facts facts = {.name_hash = hash_bytes(0, name, strlen(name))};
+    struct function_facts facts = {.name_hash = hash_of_name(name)};
     function_note(handle, owner, &facts, NULL);
 }
 

@@ -22,6 +22,7 @@ struct family {
     uint64_t salt; // replaced when the settings below no longer tell the whole state
     uint64_t hash;
     uint64_t cluster_changes;
+    bool has_function_settings; // which override a kernel's
     unsigned changes_under_way;
     unsigned setting_count;
     struct assignment *settings;
@@ -69,7 +70,11 @@ void functions_drop_of(const void *owner);
 // A kernel's handle looks like a function's, but some calls take only one of the two.
 void kernels_note(const CUkernel *handles, size_t count, CUlibrary library);
 CUlibrary kernel_library(CUfunction handle); // null unless it is a kernel
-void kernels_drop_all(CUlibrary library);
+
+// The kernel may be null. The last takes its kernels too, and returns whether it was noted.
+void library_note(CUlibrary library, CUkernel first_kernel);
+CUkernel library_first_kernel(CUlibrary library, const char *name); // null unless it has that name
+bool library_drop(CUlibrary library);
 
 // Only a module that the program loaded can be an owner: a library's module ends with the library.
 void module_note(CUmodule module);

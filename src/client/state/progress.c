@@ -63,6 +63,11 @@ void progress_add_wait(struct stream *stream, struct position awaited)
     stream->progress.awaited_at = now;
 }
 
+void progress_add_launch(struct stream *stream)
+{
+    stream->progress.last_launch = now;
+}
+
 void progress_add_device_work(struct stream *stream)
 {
     if (!stream->context->green)
@@ -151,7 +156,7 @@ void progress_begin_stream(struct stream *stream, bool may_have_work)
     const struct stream *ended = &stream->context->progress.ended;
     stream->progress = (struct stream_progress){.began = now++};
     if (may_have_work && ended->progress.busy_link) {
-        stream->progress.last_work = ended->progress.last_work;
+        stream->progress.last_work = stream->progress.last_launch = ended->progress.last_work;
         list_as_busy(stream);
     }
 }
@@ -161,6 +166,7 @@ void progress_end_stream(struct stream *stream)
     struct stream *ended = &stream->context->progress.ended;
     if (stream->progress.busy_link) {
         ended->progress.last_work = max_u64(ended->progress.last_work, stream->progress.last_work);
+        ended->progress.last_launch = ended->progress.last_work;
         list_as_busy(ended);
     }
     unlist(stream);
@@ -231,6 +237,18 @@ bool all_is_idle_except(const struct stream *stream)
         if (last_anywhere > at->progress.finished ||
             (busy && (busy != stream || busy->progress.next_busy)))
             return false;
+    }
+    return true;
+}
+
+bool launches_are_finished(void)
+{
+    for (struct context *at = NULL; (at = context_next(at));) {
+        if (last_anywhere > at->progress.finished)
+            return false;
+        for (const struct stream *busy = at->progress.busy; busy; busy = busy->progress.next_busy)
+            if (busy->progress.last_launch > finished_on(busy))
+                return false;
     }
     return true;
 }

@@ -23,6 +23,7 @@ struct position {
 struct stream_progress {
     uint64_t began; // records are reused, so an older position is another stream's
     uint64_t last_work;
+    uint64_t last_launch;  // the latest that may run a kernel
     uint64_t finished;     // its work up to here is done
     uint64_t small_upload; // all that was outstanding after this tick were such uploads
     uint64_t device_work;  // this surely waits for all that the stream is ordered after
@@ -77,6 +78,9 @@ struct position progress_add_work(struct stream *stream, bool is_deferred);
 // The stream's latest work is surely a kernel, a copy or a fill, and not in a capture.
 void progress_add_device_work(struct stream *stream);
 
+// The stream's latest work may run a kernel.
+void progress_add_launch(struct stream *stream);
+
 // The stream's latest work is a wait for that position.
 void progress_add_wait(struct stream *stream, struct position awaited);
 
@@ -106,6 +110,9 @@ bool context_is_idle(const struct context *context);
 
 // Whether no work is outstanding anywhere, but for that of one stream if it is given.
 bool all_is_idle_except(const struct stream *stream);
+
+// Whether all kernels have ended, whatever other work is outstanding.
+bool launches_are_finished(void);
 
 // Whether new work on the stream would wait for nothing, or only for small uploads.
 bool stream_starts_at_once(const struct stream *stream);

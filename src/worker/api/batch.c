@@ -5,12 +5,14 @@
 // Only calls that the client may repeat or drop without the program seeing a difference.
 static bool may_be_batched(unsigned call)
 {
-    return call < CALL_LIMIT && (call_traits[call].remember || call == CALL_cvDescribeFunction ||
-                                 call == CALL_cuModuleGetFunction);
+    return call < CALL_LIMIT &&
+           (call_traits[call].remember || call == CALL_cvDescribeFunction ||
+            call == CALL_cuModuleGetFunction || call == CALL_cuLibraryGetKernel ||
+            call == CALL_cuLibraryEnumerateKernels || call == CALL_cvLoadIfIdle);
 }
 
 // Appends the result and the reply, and gives a reader for the latter.
-static CUresult serve_step(struct request *request, unsigned call, bool may_set,
+static CUresult serve_step(struct request *request, unsigned call, bool may_load,
                            struct reader arguments, struct reader *outputs)
 {
     struct message *reply = &request->reply;
@@ -20,7 +22,7 @@ static CUresult serve_step(struct request *request, unsigned call, bool may_set,
     struct reader rest = request->in;
     request->in = arguments;
     driver_is_quiet = true;
-    bool is_allowed = may_be_batched(call) || (may_set && call == CALL_cvSetAttribute);
+    bool is_allowed = may_be_batched(call) || (may_load && call == CALL_cvLoadLibrary);
     CUresult result = is_allowed ? handlers[call](request) : CUDA_ERROR_NOT_SUPPORTED;
     driver_is_quiet = false;
     request->in = rest;
@@ -33,7 +35,7 @@ static CUresult serve_step(struct request *request, unsigned call, bool may_set,
     return result;
 }
 
-static CUresult serve_steps(struct request *request, bool sets_first)
+static CUresult serve_steps(struct request *request, bool may_load_first)
 {
     uint64_t count = take_word(&request->in);
     uint64_t handle = 0;
@@ -52,11 +54,11 @@ static CUresult serve_steps(struct request *request, bool sets_first)
         if (step.handle_word)
             memcpy(arguments + (step.handle_word - 1) * sizeof handle, &handle, sizeof handle);
         struct reader outputs;
-        CUresult result = serve_step(request, step.call, sets_first && !i,
+        CUresult result = serve_step(request, step.call, may_load_first && !i,
                                      (struct reader){arguments, arguments + size, false}, &outputs);
         if (step.gives_handle && !result)
             take_output(&outputs, &handle, sizeof handle);
-        ended = step.gives_handle && result;
+        ended = step.gives_handle && (result || !handle);
     }
     return request_is_whole(request) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
@@ -66,7 +68,7 @@ CUresult serve_cvBatch(struct request *request)
     return serve_steps(request, false);
 }
 
-CUresult serve_cvSetAndBatch(struct request *request)
+CUresult serve_cvCallAndBatch(struct request *request)
 {
     return serve_steps(request, true);
 }

@@ -1,3 +1,4 @@
+#include "worker/backing/waits.h"
 #include "worker/core/driver.h"
 
 CUresult worker_cvDescribeFunction(CUfunction function, int is_kernel, struct function_facts *facts,
@@ -5,6 +6,17 @@ CUresult worker_cvDescribeFunction(CUfunction function, int is_kernel, struct fu
 {
     return facts && places ? describe_function(function, is_kernel, facts, places, capacity)
                            : CUDA_ERROR_INVALID_VALUE;
+}
+
+// The driver may wait for the context's work before it loads code, and that work may be waiting for
+// the program.
+CUresult worker_cvLoadIfIdle(CUkernel kernel, CUkernel *loaded)
+{
+    if (!loaded)
+        return CUDA_ERROR_INVALID_VALUE;
+    *loaded = kernel;
+    return await_context_briefly() ? driver->cuKernelGetFunction(&(CUfunction){0}, kernel)
+                                   : CUDA_ERROR_NOT_READY;
 }
 
 CUresult serve_cvSetAttribute(struct request *request)

@@ -7,6 +7,7 @@
 #include "protocol/shapes.h"
 #include "worker/api/callbacks.h"
 #include "worker/api/codecs.h"
+#include "worker/backing/waits.h"
 #include "worker/core/driver.h"
 #include "worker/core/files.h"
 #include "worker/policy/placeholders/placeholders.h"
@@ -350,6 +351,16 @@ CUresult worker_cvNameLastNode(CUstream stream, uint64_t placeholder)
     CUgraphNode node = *nodes;
     placeholders_resolve(&node, 1);
     return placeholder_bind(placeholder, node) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult worker_cvInstantiate(CUgraphExec *executable, CUgraph graph, unsigned long long flags,
+                              int *has_waited)
+{
+    if (!has_waited)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult result = driver->cuGraphInstantiateWithFlags(executable, graph, flags);
+    *has_waited = !result && await_context_briefly();
+    return result;
 }
 
 CUresult worker_cvBeginRecapture(CUstream stream, CUstreamCaptureMode mode, CUgraph graph)

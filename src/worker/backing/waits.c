@@ -1,6 +1,11 @@
 #include "worker/backing/waits.h"
 
 #include <pthread.h>
+#include <sched.h>
+
+#include "base/clock.h"
+
+#define BRIEF_WAIT_NS (2 * NS_PER_MS) // for the launches that came just ahead of the request
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic int captures; // with those that are beginning
@@ -53,23 +58,53 @@ CUresult judge_by_captures(void)
     return result == CUDA_ERROR_OUT_OF_MEMORY ? CUDA_SUCCESS : result;
 }
 
+// Null on failure. Needs the captures excluded.
+static CUevent record_context(CUcontext context)
+{
+    CUevent event = NULL;
+    if (native_driver->cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) ||
+        !native_driver->cuCtxRecordEvent(context, event))
+        return event;
+    native_driver->cuEventDestroy_v2(event);
+    return NULL;
+}
+
+bool await_context_briefly(void)
+{
+    CUcontext context = NULL;
+    if (native_driver->cuCtxGetCurrent(&context) || !context || !captures_exclude())
+        return false;
+    struct quiet quiet = quiet_begin();
+    CUevent event = record_context(context);
+    captures_admit();
+    CUresult result = CUDA_ERROR_NOT_READY;
+    for (int64_t deadline = clock_ns() + BRIEF_WAIT_NS;
+         event && (result = native_driver->cuEventQuery(event)) == CUDA_ERROR_NOT_READY &&
+         clock_ns() < deadline;)
+        sched_yield();
+    if (event) {
+        result = result ?: native_driver->cuEventSynchronize(event);
+        native_driver->cuEventDestroy_v2(event);
+    }
+    quiet_end(quiet);
+    return !result;
+}
+
 // Captures are kept out only while the event is recorded, since the wait may depend on their
 // thread.
 static CUresult await_current(CUcontext context)
 {
     const struct driver *cuda = native_driver;
-    CUevent event = NULL;
     if (!captures_exclude())
         return allocate_and_free();
     struct quiet quiet = quiet_begin();
-    bool is_recorded = !cuda->cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) &&
-                       !cuda->cuCtxRecordEvent(context, event);
-    CUresult result = is_recorded ? CUDA_SUCCESS : cuda->cuCtxSynchronize();
+    CUevent event = record_context(context);
+    CUresult result = event ? CUDA_SUCCESS : cuda->cuCtxSynchronize();
     captures_admit();
-    if (is_recorded)
+    if (event) {
         result = cuda->cuEventSynchronize(event);
-    if (event)
         cuda->cuEventDestroy_v2(event);
+    }
     quiet_end(quiet);
     return result;
 }

@@ -1,9 +1,13 @@
-// cuMemFree waits for the work that may use the memory. cuMemUnmap does not, so it is done here.
+// The worker's own waits for a context, which must not spoil the client's captures.
 #pragma once
 #include "worker/backing/gpus.h"
 
-// Waits as cuMemFree would for memory of that context, and fails as it would.
+// Waits as cuMemFree would for memory of that context, and fails as it would. cuMemUnmap does not.
 CUresult await_users(CUcontext owner, CUdevice device);
+
+// Waits for the current context, with all the effects of a wait. False if that would take long, or
+// while any capture is open.
+bool await_context_briefly(void);
 
 // What an allocation would return because of a capture, with the same harm to that.
 CUresult judge_by_captures(void);

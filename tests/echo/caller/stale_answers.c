@@ -42,8 +42,9 @@ CASE(function_attributes_are_asked_again)
     CUfunction_attribute shared = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
     ASK_AROUND(cuFuncSetAttribute(function, shared, 1), cuFuncGetAttribute, value, shared,
                function);
-    ASK_AROUND(cuKernelSetAttribute(shared, 2, (CUkernel)function, 0), cuKernelGetAttribute, value,
-               shared, (CUkernel)function, 0);
+    CUfunction_attribute carveout = CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
+    ASK_AROUND(cuKernelSetAttribute(carveout, 2, (CUkernel)function, 0), cuKernelGetAttribute,
+               value, shared, (CUkernel)function, 0);
     ASK_AROUND(cuModuleUnload(NULL), cuFuncGetAttribute, value, shared, function);
     ASK_AROUND(cuLibraryUnload(NULL), cuFuncGetAttribute, value, shared, function);
     ASK_AROUND(cuFuncSetCacheConfig(function, 1), cuOccupancyMaxActiveBlocksPerMultiprocessor,

@@ -15,6 +15,7 @@ struct offer {
     const uint8_t *image;
     size_t size;
     enum image_kind kind;
+    bool was_sent; // with the offer
     bool answered;
     bool wanted;
 };
@@ -25,6 +26,7 @@ struct offer {
 
 static struct offer *offers; // the oldest first
 static bool weights_are_kept = true;
+static bool small_module_was_wanted; // the latest
 
 static double hash_ns_per_byte(void)
 {
@@ -45,6 +47,11 @@ static void judge_hashing(struct remote_page *page)
         page->hashing = weights_are_kept && link > HASHING_COST * hash_ns_per_byte()
                             ? HASHING_PAYS
                             : HASHING_DOES_NOT_PAY;
+}
+
+static bool is_small_module(const struct offer *offer)
+{
+    return offer->kind == IMAGE_MODULE && offer->size <= SMALL_IMAGE_BYTES;
 }
 
 void images_offer(const struct memory_command *command, int file, struct remote_page *page)
@@ -74,9 +81,16 @@ void images_offer(const struct memory_command *command, int file, struct remote_
         offer->size;
     if (offer->kind == IMAGE_WEIGHTS && transfers_inspect)
         transfers_inspect(offer->image, offer->size);
-    session_send(
+    if (!session_await_room())
+        return;
+    offer->was_sent = small_module_was_wanted && is_small_module(offer);
+    size_t carried = offer->was_sent ? offer->size : 0;
+    uint8_t *payload = session_compose(
         (struct packet){PACKET_IMAGE_OFFER, offer->kind, command->argument, {0, offer->size}},
-        &hash, sizeof hash);
+        sizeof hash + carried);
+    memcpy(mempcpy(payload, &hash, sizeof hash), offer->image, carried);
+    session_commit(sizeof hash + carried);
+    page->image_bytes_sent += carried;
 }
 
 void images_receive_answer(const struct packet *packet)
@@ -87,6 +101,8 @@ void images_receive_answer(const struct packet *packet)
     if (session_expect(offer, "an answer about a module")) {
         offer->answered = true;
         offer->wanted = packet->number & IMAGE_IS_WANTED;
+        if (is_small_module(offer))
+            small_module_was_wanted = offer->wanted;
         weights_are_kept &=
             offer->kind != IMAGE_WEIGHTS || !(packet->number & IMAGE_KIND_IS_NOT_KEPT);
     }
@@ -101,7 +117,7 @@ bool images_send_wanted(struct remote_page *page)
             link = &at->next;
             continue;
         }
-        if (at->wanted) {
+        if (at->wanted && !at->was_sent) {
             *(at->kind == IMAGE_WEIGHTS ? &page->weight_bytes_sent : &page->image_bytes_sent) +=
                 at->size;
             session_send((struct packet){PACKET_IMAGE, 0, at->argument}, NULL, 0);

@@ -1,5 +1,5 @@
 // Module images and parts of weights cross by their hash, and their bytes only if the server lacks
-// them.
+// them. While it lacks the small modules, they cross at once, which saves a round trip for each.
 #pragma once
 #include "net/gateway/common/packet.h"
 #include "protocol/image_size.h"

@@ -23,12 +23,12 @@ enum packet_kind {
     PACKET_MAP,
     PACKET_FLAG,
     PACKET_UNMAP,
-    PACKET_EXPOSE,      // the region at `argument`, of which explicit copies have used `span`
-    PACKET_WATCH,       // when the fence at `argument` reaches `number`, send `span` and say so
-    PACKET_RELEASE,     // when all bulk so far has landed, write `number` to that fence and say so
-    PACKET_IMAGE_OFFER, // the hash of the `span.size` bytes that the file `argument` is to hold,
-                        // and
-                        // in `number` its image_kind
+    PACKET_EXPOSE,  // the region at `argument`, of which explicit copies have used `span`
+    PACKET_WATCH,   // when the fence at `argument` reaches `number`, send `span` and say so
+    PACKET_RELEASE, // when all bulk so far has landed, write `number` to that fence and say so
+    // The hash of the `span.size` bytes that the file `argument` is to hold, and perhaps those too
+    // if they are few. `number` is its image_kind.
+    PACKET_IMAGE_OFFER,
     PACKET_FORGET_WEIGHTS,
     PACKET_IMAGE, // they come as the next bulk transfer
 
@@ -72,6 +72,6 @@ enum image_kind {
 };
 
 enum image_answer {
-    IMAGE_IS_WANTED = 1,
+    IMAGE_IS_WANTED = 1, // or would have been, if it came with its offer
     IMAGE_KIND_IS_NOT_KEPT = 2,
 };

@@ -15,6 +15,7 @@
 
 enum stage {
     OFFERED,
+    CARRIED, // by its offer, and taken unless it was cached
     WANTED,
     LANDING
 };
@@ -41,41 +42,6 @@ void images_start(void (*to_worker)(uint64_t id, int file))
     hand_over = to_worker;
 }
 
-static void take_offer(struct image **end, const struct packet *packet, size_t payload_size)
-{
-    if (!session_expect(!*end && payload_size == sizeof(struct image_hash) &&
-                            packet->number <= IMAGE_WEIGHTS && arriving_count < ARRIVING_LIMIT,
-                        "an offer of a module"))
-        return;
-    if (!(*end = calloc(1, sizeof **end))) {
-        session_fail("the server's gateway ran out of memory");
-        return;
-    }
-    **end = (struct image){.kind = packet->number,
-                           .argument = packet->argument,
-                           .size = packet->span.size,
-                           .file = -1};
-    memcpy(&(*end)->hash, packet->payload, payload_size);
-    arriving_count++;
-}
-
-bool images_receive(const struct packet *packet, size_t payload_size)
-{
-    struct image **link = &images;
-    while (*link && (*link)->argument != packet->argument)
-        link = &(*link)->next;
-    struct image *image = *link;
-    if (packet->kind == PACKET_IMAGE_OFFER) {
-        take_offer(link, packet, payload_size);
-    } else if (session_expect(image && image->stage == WANTED, "a module")) {
-        if (bulk_must_wait(image->bytes, image->size))
-            return false;
-        image->bulk = bulk_expect(image->bytes, image->size);
-        image->stage = LANDING;
-    }
-    return true;
-}
-
 // False if it is not wanted: its file is then the cached one, or -1.
 static bool make_room(struct image *image)
 {
@@ -100,6 +66,47 @@ static bool make_room(struct image *image)
     return true;
 }
 
+static void take_offer(struct image **end, const struct packet *packet, size_t payload_size)
+{
+    size_t carried = sub_sat(payload_size, sizeof(struct image_hash));
+    if (!session_expect(
+            !*end && payload_size >= sizeof(struct image_hash) &&
+                (!carried || (carried == packet->span.size && carried <= SMALL_IMAGE_BYTES)) &&
+                packet->number <= IMAGE_WEIGHTS && arriving_count < ARRIVING_LIMIT,
+            "an offer of a module"))
+        return;
+    if (!(*end = calloc(1, sizeof **end))) {
+        session_fail("the server's gateway ran out of memory");
+        return;
+    }
+    **end = (struct image){.kind = packet->number,
+                           .argument = packet->argument,
+                           .size = packet->span.size,
+                           .file = -1};
+    memcpy(&(*end)->hash, packet->payload, sizeof(struct image_hash));
+    arriving_count++;
+    if (carried && make_room(*end))
+        memcpy((*end)->bytes, packet->payload + sizeof(struct image_hash), carried);
+    (*end)->stage = carried ? CARRIED : OFFERED;
+}
+
+bool images_receive(const struct packet *packet, size_t payload_size)
+{
+    struct image **link = &images;
+    while (*link && (*link)->argument != packet->argument)
+        link = &(*link)->next;
+    struct image *image = *link;
+    if (packet->kind == PACKET_IMAGE_OFFER) {
+        take_offer(link, packet, payload_size);
+    } else if (session_expect(image && image->stage == WANTED, "a module")) {
+        if (bulk_must_wait(image->bytes, image->size))
+            return false;
+        image->bulk = bulk_expect(image->bytes, image->size);
+        image->stage = LANDING;
+    }
+    return true;
+}
+
 // The worker gets the file only afterwards, since it could write to it.
 static void keep_landed(struct image *image)
 {
@@ -110,21 +117,28 @@ static void keep_landed(struct image *image)
     arriving_bytes -= image->size;
 }
 
+static void answer(const struct image *image)
+{
+    uint32_t bits = (image->bytes ? IMAGE_IS_WANTED : 0) |
+                    (image_cache_keeps(image->kind) ? 0 : IMAGE_KIND_IS_NOT_KEPT);
+    session_send((struct packet){PACKET_IMAGE_ANSWER, bits, image->argument}, NULL, 0);
+}
+
 bool images_answer_and_collect(void)
 {
     bool any = false;
     for (struct image **link = &images, *at; (at = *link);) {
-        bool is_done = at->stage == LANDING && bulk_has_landed(at->bulk);
+        bool is_done = at->stage == CARRIED || (at->stage == LANDING && bulk_has_landed(at->bulk));
         any |= is_done || at->stage == OFFERED;
-        if (is_done) {
-            keep_landed(at);
-        } else if (at->stage == OFFERED) {
+        if (at->stage == OFFERED) {
             is_done = !make_room(at);
-            uint32_t answer = (is_done ? 0 : IMAGE_IS_WANTED) |
-                              (image_cache_keeps(at->kind) ? 0 : IMAGE_KIND_IS_NOT_KEPT);
-            session_send((struct packet){PACKET_IMAGE_ANSWER, answer, at->argument}, NULL, 0);
             at->stage = WANTED;
+            answer(at);
+        } else if (at->stage == CARRIED) {
+            answer(at);
         }
+        if (is_done && at->bytes)
+            keep_landed(at);
         if (!is_done) {
             link = &at->next;
             continue;
