@@ -12,9 +12,11 @@ from test_waits import traced_calls
 from tls_server import TlsServer
 
 USERFAULTFD = "323"
-HOST_POOL_CASES = re.findall(
-    r"^ACTOR\((host_pool\w+)\)", (ROOT / "tests/programs/pools_on_host.cu").read_text(), re.M
-)
+ON_HOST_CASES = [
+    case
+    for source in sorted(ROOT.glob("tests/programs/*_on_host.cu"))
+    for case in re.findall(r"^ACTOR\((host_\w+)\)", source.read_text(), re.M)
+]
 UNSEEN_ADDRESSES = "in_two_halves", "in_a_packed_record", "that_was_registered_later"
 
 
@@ -88,15 +90,30 @@ def test_a_large_prefetch_says_once_that_nothing_moves(server):
     assert result.returncode == 0 and "stays on the host" in line
 
 
-@pytest.mark.parametrize("case", HOST_POOL_CASES)
-def test_pools_of_host_memory(any_server, case):
+@pytest.mark.parametrize("case", ON_HOST_CASES)
+def test_pools_and_mappings_of_host_memory(any_server, case):
     assert_passes_silently(run_case(any_server, case))
 
 
-def test_local_processes_share_a_pool_of_host_memory(server):
-    assert_passes_silently(run_case(server, "share_a_host_pool_with_a_child"))
+@pytest.mark.parametrize(
+    "case",
+    [
+        "share_a_host_pool_with_a_child",
+        "import_from_a_host_pool_before_any_context",
+        "share_a_host_mapping_with_a_child",
+    ],
+)
+def test_local_processes_share_them(server, case):
+    assert_passes_silently(run_case(server, case))
 
 
-def test_remote_processes_are_told_that_they_cannot(remote):
-    result = run_case(remote, "share_a_host_pool_with_a_child")
-    assert result.returncode != 0 and "share a pool of device memory instead" in result.stderr
+@pytest.mark.parametrize(
+    ("case", "remedy"),
+    [
+        ("share_a_host_pool_with_a_child", "share device memory instead"),
+        ("share_a_host_mapping_with_a_child", "ask for no type of handle"),
+    ],
+)
+def test_remote_processes_are_told_that_they_cannot(remote, case, remedy):
+    result = run_case(remote, case, {"CULVERT_LOG": "info"})
+    assert result.returncode != 0 and remedy in result.stderr

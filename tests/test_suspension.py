@@ -148,6 +148,7 @@ def test_a_busy_client_comes_back_by_itself(server):
         ("export-event", "destroy-event", "IPC event"),
         ("capture", "end-capture", "open capture"),
         ("managed", "unload", "__managed__"),
+        ("map-host", "unmap-host", "host memory from cuMemCreate"),
         ("export-handle", None, "shareable memory handle"),
     ],
 )

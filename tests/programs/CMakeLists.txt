@@ -4,7 +4,8 @@ set(CMAKE_SKIP_BUILD_RPATH ON)
 
 # Most cases are compiled as one unit: nvcc spends its time on the headers.
 set(case_files actors captures cases coherence contexts copies devices errors flags graphs
-    host_functions large_memory launches loading managed memory ordering own_pages processes pools_on_host registered reuse variables virtual_memory waits)
+    host_functions large_memory launches loading managed memory ordering own_pages processes
+    mappings_on_host pools_on_host registered reuse variables virtual_memory waits)
 list(TRANSFORM case_files REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/\\0.cu")
 list(JOIN case_files "\"\n#include \"" includes)
 file(CONFIGURE OUTPUT all_cases.cu CONTENT "#include \"${includes}\"\n")

@@ -3,6 +3,7 @@
 #pragma once
 #include <cuda.h>
 #include <cuda_runtime.h>
+#include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,6 +33,9 @@ struct Registration {
     expect_equal((long long)(got), (long long)(wanted), #got, __FILE__, __LINE__)
 #define EXPECT(...) expect_equal(!!(__VA_ARGS__), true, #__VA_ARGS__, __FILE__, __LINE__)
 #define OK(...) expect_equal((__VA_ARGS__), 0, #__VA_ARGS__, __FILE__, __LINE__)
+
+// For a function that the simulator lacks, and so cannot be linked with.
+#define UNLINKED(function) ((decltype(&function))dlsym(RTLD_DEFAULT, #function))
 
 void expect_equal(long long got, long long wanted, const char *what, const char *file, int line);
 [[noreturn]] void skip(const char *reason);

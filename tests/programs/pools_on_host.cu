@@ -134,6 +134,12 @@ ACTOR(host_pool_of_a_location_is_the_default_until_another_is_set)
     EXPECT_EQ(cudaMemPoolTrimTo(own, 0), cudaErrorInvalidValue);
 }
 
+ACTOR(host_pool_size_is_rounded_up)
+{
+    cudaMemPool_t pool = new_host_pool(false, 2 * KIB);
+    EXPECT(words_from(pool, 64) != words_from(pool, 64));
+}
+
 // Each block is filled by its own stream, and must hold that until its free.
 ACTOR(host_pool_blocks_never_overlap)
 {
@@ -161,6 +167,41 @@ ACTOR(host_pool_blocks_never_overlap)
         store_word<<<1, 1, 0, stream>>>(block.words, block.value = step);
         store_word<<<1, 1, 0, stream>>>(block.words + block.count - 1, step);
     }
+}
+
+// As cuda.core does while it unpickles a buffer.
+ACTOR(import_from_a_host_pool_before_any_context)
+{
+    Channel channel;
+    pid_t child = channel.start_child([&] {
+        char path[64];
+        snprintf(path, sizeof path, "/proc/%d/fd/%d", getppid(), channel.receive<int>(CHILD));
+        auto data = channel.receive<CUmemPoolPtrExportData>(CHILD);
+        CUmemoryPool pool;
+        CUdeviceptr start;
+        size_t size;
+        OK(cuInit(0));
+        OK(UNLINKED(cuMemPoolImportFromShareableHandle)(&pool, (void *)(intptr_t)open(path, O_RDWR),
+                                                        CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                                        0));
+        OK(UNLINKED(cuMemPoolImportPointer)(&start, pool, &data));
+        OK(cuPointerGetAttribute(&size, CU_POINTER_ATTRIBUTE_RANGE_SIZE, start));
+        EXPECT(size >= KIB);
+        store_word<<<1, 1>>>((uint32_t *)start, 6);
+        OK(cudaDeviceSynchronize());
+    });
+    cudaMemPool_t pool = new_host_pool(true);
+    cudaMemPoolPtrExportData data;
+    uint32_t *words = words_from(pool, KIB);
+    int descriptor;
+    OK(cudaDeviceSynchronize());
+    OK(cudaMemPoolExportToShareableHandle(&descriptor, pool, cudaMemHandleTypePosixFileDescriptor,
+                                          0));
+    OK(cudaMemPoolExportPointer(&data, words));
+    channel.send(PARENT, descriptor);
+    channel.send(PARENT, data);
+    expect_success_of(child);
+    EXPECT_EQ(*words, 6);
 }
 
 // The second block takes the first one's place in the pool.

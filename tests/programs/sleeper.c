@@ -12,6 +12,7 @@
 
 #define PLACES 4 // a word each in plain, pinned, pooled and mapped memory
 #define FOLDED_BY_GRAPH 7
+#define HOST_GRANULE (2 << 20)
 
 int cudaMalloc(void **address, size_t size);
 
@@ -19,6 +20,7 @@ static CUcontext context;
 static CUstream stream;
 static CUfunction fold_word;
 static CUgraphExec replay;
+static CUdeviceptr host_mapping;
 static CUdeviceptr places[PLACES];
 static CUdeviceptr bulk;
 static CUevent event;
@@ -136,6 +138,16 @@ static void release_everything(void)
     expected = 0;
 }
 
+static void map_host_memory(void)
+{
+    CUmemAllocationProp wanted = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                  .location.type = CU_MEM_LOCATION_TYPE_HOST};
+    CUmemGenericAllocationHandle handle;
+    OK(cuMemCreate(&handle, HOST_GRANULE, &wanted, 0));
+    OK(cuMemAddressReserve(&host_mapping, HOST_GRANULE, 0, 0, 0));
+    OK(cuMemMap(host_mapping, HOST_GRANULE, 0, handle, 0) || cuMemRelease(handle));
+}
+
 static void obey(const char *word, unsigned number)
 {
     CUgraph graph;
@@ -169,6 +181,10 @@ static void obey(const char *word, unsigned number)
     else if (!strcmp(word, "export-handle"))
         OK(cuMemExportToShareableHandle(&file, physical, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
                                         0));
+    else if (!strcmp(word, "map-host"))
+        map_host_memory();
+    else if (!strcmp(word, "unmap-host"))
+        OK(cuMemUnmap(host_mapping, HOST_GRANULE));
     else if (!strcmp(word, "export-event"))
         OK(cuEventCreate(&event, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING) ||
            cuIpcGetEventHandle(&(CUipcEventHandle){0}, event));

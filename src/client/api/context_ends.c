@@ -44,6 +44,6 @@ void context_after_end(struct context *context)
     state_unlock();
     loans_end_context(context);
     pinned_release_all(context);
-    host_pools_after_context_change();
+    host_files_after_context_change();
     registrations_release_all(context);
 }

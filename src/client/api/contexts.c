@@ -25,7 +25,7 @@ static CUresult add_usable(CUcontext handle, CUdevice device, unsigned flags,
         (*context)->usable = true;
     }
     state_unlock();
-    host_pools_after_context_change();
+    host_files_after_context_change();
     return *context ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 

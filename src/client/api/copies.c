@@ -18,6 +18,7 @@ struct end {
     bool on_host;   // the CPU can use the whole range
     bool usable;    // it is device memory that the current context can use
     uint64_t shift; // to the address that the worker has registered
+    uint64_t room;  // if it runs past the end of a mapping of host memory, the bytes up to there
 };
 
 bool is_pageable(uint64_t address)
@@ -38,8 +39,10 @@ static struct end examine(uint64_t address, uint64_t size, bool may_be_host)
     }
     if (!kind_is_host(found->kind))
         return (struct end){.usable = usable_kind(address, size)};
-    return (struct end){.on_host = size <= found->span.size - (address - found->span.start),
-                        .shift = found->copy_start - found->span.start};
+    uint64_t room = span_end(found->span) - address;
+    return (struct end){.on_host = size <= room,
+                        .shift = found->copy_start - found->span.start,
+                        .room = size > room && found->reservation ? room : 0};
 }
 
 // A download leaves its stream idle, which saves the synchronization that usually follows.
@@ -227,10 +230,10 @@ static CUresult copy_between_hosts(struct linear_copy copy, CUstream stream, str
     return bounce_end(buffer, stream, result);
 }
 
-CUresult copy_linear(struct linear_copy copy, CUstream stream)
+// Neighbouring mappings of host memory are pinned apart, so it may shorten the copy to one of them.
+static CUresult copy_front(struct linear_copy *front, CUstream stream)
 {
-    if (!connection_started() || !copy.size)
-        return rpc_cvCopy(copy, stream, NULL, NULL);
+    struct linear_copy copy = *front;
     bool any = copy.kind == COPY_ANY;
     bool to_array = copy.kind == COPY_HOST_TO_ARRAY;
     bool from_array = copy.kind == COPY_ARRAY_TO_HOST;
@@ -240,10 +243,27 @@ CUresult copy_linear(struct linear_copy copy, CUstream stream)
     struct end from = examine(from_array ? 0 : copy.from, copy.size,
                               any || to_array || copy.kind == COPY_HOST_TO_DEVICE);
     state_unlock();
+    if (to.room || from.room) {
+        front->size = to.room ?: from.room;
+        return copy_front(front, stream);
+    }
     if ((to.on_host || from.on_host) && stream_is_capturing(stream))
         return copy_into_graph(copy, stream, to, from);
     return to.on_host && from.on_host ? copy_between_hosts(copy, stream, to, from)
                                       : copy_with_device(copy, stream, to, from);
+}
+
+CUresult copy_linear(struct linear_copy copy, CUstream stream)
+{
+    if (!connection_started() || !copy.size)
+        return rpc_cvCopy(copy, stream, NULL, NULL);
+    CUresult result = CUDA_SUCCESS;
+    for (uint64_t left = copy.size; !result && left; copy.size = left -= copy.size) {
+        result = copy_front(&copy, stream);
+        copy.to += copy.size;
+        copy.from += copy.size;
+    }
+    return result;
 }
 
 CUresult note_peer_copy(CUresult result)

@@ -45,7 +45,7 @@ CUresult host_memory_free(uint64_t start, enum memory_kind kind)
         return CUDA_ERROR_NOT_PERMITTED;
     if (!allocation_describe(start, &found))
         return missing;
-    if (found.kind != kind || found.span.start != start || found.host_pool)
+    if (found.kind != kind || found.span.start != start || !found.context)
         return CUDA_ERROR_INVALID_VALUE;
     CUresult result = contexts_drain();
     if (result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED || !allocation_take(&found))

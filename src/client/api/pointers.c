@@ -2,6 +2,7 @@
 // every answer and the number of bytes it fills are the driver's own.
 #include <stdlib.h>
 
+#include "client/hostmem/pinned.h"
 #include "client/rpc/call.h"
 #include "client/state/address_space.h"
 #include "client/state/allocations.h"
@@ -37,7 +38,7 @@ static struct pointer_answers **home_of(struct allocation *allocation, unsigned 
     if (!allocation)
         return &plain_answers;
     enum memory_kind kind = allocation->kind;
-    if (COMMON_ATTRIBUTES >> attribute & 1 && !allocation->imported && !allocation->host_pool &&
+    if (COMMON_ATTRIBUTES >> attribute & 1 && !allocation->imported && allocation->context &&
         (kind == KIND_DEVICE || kind == KIND_PINNED || kind == KIND_MANAGED))
         return &allocation->context->common_answers[(kind != KIND_DEVICE) + (kind == KIND_MANAGED)];
     return &allocation->answers;
@@ -74,7 +75,7 @@ static void correct_for_host(struct answer *answer, const struct allocation *all
         answer->value = (uintptr_t)allocation->host_pool;
         break;
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-        answer->value = allocation->host_pool ? 0 : answer->value;
+        answer->value = allocation->context ? answer->value : 0;
         break;
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
         answer->value = managed;
@@ -107,6 +108,24 @@ static inline CUresult deliver(const struct answer *answer, const struct allocat
     return answer->result;
 }
 
+// The driver does not know memory that no context pins yet. False for any other memory.
+static bool answer_for_orphan(struct answer *answer, CUdeviceptr pointer)
+{
+    static const uint8_t sizes[ATTRIBUTE_LIMIT] = {
+        [CU_POINTER_ATTRIBUTE_CONTEXT] = 8,          [CU_POINTER_ATTRIBUTE_MEMORY_TYPE] = 4,
+        [CU_POINTER_ATTRIBUTE_DEVICE_POINTER] = 8,   [CU_POINTER_ATTRIBUTE_HOST_POINTER] = 8,
+        [CU_POINTER_ATTRIBUTE_BUFFER_ID] = 8,        [CU_POINTER_ATTRIBUTE_IS_MANAGED] = 4,
+        [CU_POINTER_ATTRIBUTE_RANGE_START_ADDR] = 8, [CU_POINTER_ATTRIBUTE_RANGE_SIZE] = 8,
+        [CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE] = 8};
+    state_lock();
+    const struct allocation *found = allocation_find(pointer);
+    bool is_orphan = found && pinned_is_orphan(found);
+    state_unlock();
+    if (is_orphan && answer->attribute < ATTRIBUTE_LIMIT && sizes[answer->attribute])
+        *answer = (struct answer){pointer, answer->attribute, .size = sizes[answer->attribute]};
+    return is_orphan;
+}
+
 static CUresult ask_driver(CUdeviceptr pointer, unsigned attribute, bool in_a_list, void *output)
 {
     struct allocation found;
@@ -118,12 +137,14 @@ static CUresult ask_driver(CUdeviceptr pointer, unsigned attribute, bool in_a_li
         return result;
     struct answer answer = {got.value, (uint16_t)attribute, (uint16_t)got.result,
                             (uint8_t)(__builtin_popcountll(got.mask) / 8), true};
+    bool is_orphan = kind_is_host(found.kind) && answer_for_orphan(&answer, pointer);
     if (!answer.result && kind_is_host(found.kind))
         correct_for_host(&answer, &found);
     if (!answer.result && found.was_spare && attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID)
         answer.value = OWN_BUFFER_IDS + found.serial;
     const struct context *context = this_thread.context;
-    if (attribute < ATTRIBUTE_LIMIT && may_shortcut() && (!context || context->usable)) {
+    if (attribute < ATTRIBUTE_LIMIT && !is_orphan && may_shortcut() &&
+        (!context || context->usable)) {
         state_lock();
         struct allocation *now = allocation_find(pointer);
         // What another context may do with device memory changes with peer and pool access.

@@ -1,12 +1,9 @@
 // Stream-ordered pools. Those of device memory are the driver's, and those of host memory are
 // hostmem/host_pools.c's.
-#include <fcntl.h>
-#include <stdio.h>
-#include <unistd.h>
-
 #include "base/log.h"
 #include "client/api/virtual_memory.h"
 #include "client/hostmem/host_pools.h"
+#include "client/hostmem/pinned.h"
 #include "client/rpc/call.h"
 #include "client/rpc/spares.h"
 #include "client/rpc/waits.h"
@@ -18,10 +15,10 @@
     __extension__({                                                                                \
         CUresult outcome = connection_check();                                                     \
         if (!outcome) {                                                                            \
-            pthread_mutex_lock(&host_pools_lock);                                                  \
+            pthread_mutex_lock(&host_files_lock);                                                  \
             struct host_pool *pool = host_pool_find(handle);                                       \
             outcome = pool ? (expression) : CUDA_ERROR_INVALID_VALUE;                              \
-            pthread_mutex_unlock(&host_pools_lock);                                                \
+            pthread_mutex_unlock(&host_files_lock);                                                \
         }                                                                                          \
         outcome;                                                                                   \
     })
@@ -34,20 +31,6 @@ static CUresult check_type(CUmemAllocationType type)
     log_once(LOG_INFO, "pools of managed memory are not supported, since concurrentManagedAccess "
                        "is 0; use cuMemAllocManaged");
     return CUDA_ERROR_NOT_SUPPORTED;
-}
-
-// A remote program goes by the nodes of the GPU's machine, and a kernel without NUMA lists none.
-static CUresult find_numa_node(const CUmemLocation *location, CUmemAllocationType type, int *node)
-{
-    char path[64];
-    snprintf(path, sizeof path, "/sys/devices/system/node/node%d", location->id);
-    *node = location->type == CU_MEM_LOCATION_TYPE_HOST ? ANY_NUMA_NODE : location->id;
-    bool exists = location->type == CU_MEM_LOCATION_TYPE_HOST ||
-                  (location->type == CU_MEM_LOCATION_TYPE_HOST_NUMA && *node >= 0 &&
-                   (!*node || connection.remote || access(path, F_OK) == 0));
-    return connection_check()
-               ?: exists && type == CU_MEM_ALLOCATION_TYPE_PINNED ? CUDA_SUCCESS
-                                                                  : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult client_cuMemPoolCreate(CUmemoryPool *handle, const CUmemPoolProps *wanted)
@@ -65,12 +48,12 @@ CUresult client_cuMemPoolCreate(CUmemoryPool *handle, const CUmemPoolProps *want
         wanted->handleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
         return CUDA_ERROR_INVALID_VALUE;
     struct host_pool *pool;
-    pthread_mutex_lock(&host_pools_lock);
+    pthread_mutex_lock(&host_files_lock);
     if (!(result = host_pool_create(&pool, node, wanted->maxSize))) {
         pool->is_exportable = wanted->handleTypes;
         *handle = pool->handle;
     }
-    pthread_mutex_unlock(&host_pools_lock);
+    pthread_mutex_unlock(&host_files_lock);
     return result;
 }
 
@@ -97,7 +80,7 @@ static CUresult get_host_pool(CUmemoryPool *handle, const CUmemLocation *locatio
     if (result)
         return result;
     struct host_pool *found = NULL;
-    pthread_mutex_lock(&host_pools_lock);
+    pthread_mutex_lock(&host_files_lock);
     for (struct host_pool *pool = host_pools; pool; pool = pool->next)
         if (pool->terms.numa_node == node &&
             ((wants_current && pool->is_current) || (!found && pool->is_default)))
@@ -106,7 +89,7 @@ static CUresult get_host_pool(CUmemoryPool *handle, const CUmemLocation *locatio
         found->is_default = true;
     if (!result)
         *handle = found->handle;
-    pthread_mutex_unlock(&host_pools_lock);
+    pthread_mutex_unlock(&host_files_lock);
     return result;
 }
 
@@ -225,51 +208,19 @@ CUresult client_cuMemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute a
                                 : rpc_cuMemPoolSetAttribute(handle, attribute, value);
 }
 
-static bool is_device(const CUmemLocation *location)
-{
-    return location->type == CU_MEM_LOCATION_TYPE_DEVICE &&
-           (unsigned)location->id < min_u64(connection.device_count, HOST_POOL_DEVICE_LIMIT);
-}
-
-static bool is_valid_grant(const CUmemAccessDesc *grant)
-{
-    return grant->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-               ? is_device(&grant->location) || is_on_host(&grant->location)
-               : grant->flags == CU_MEM_ACCESS_FLAGS_PROT_NONE && is_device(&grant->location);
-}
-
-// Every device can reach pinned memory, so the flags are only kept to be read back.
-static CUresult set_access(struct host_pool *pool, const CUmemAccessDesc *grants, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (!grants || !is_valid_grant(&grants[i]))
-            return CUDA_ERROR_INVALID_VALUE;
-    for (size_t i = 0; i < count; i++)
-        if (is_device(&grants[i].location))
-            pool->access[grants[i].location.id] = (uint8_t)grants[i].flags;
-    return CUDA_SUCCESS;
-}
-
 CUresult client_cuMemPoolSetAccess(CUmemoryPool handle, const CUmemAccessDesc *grants, size_t count)
 {
-    return is_host_pool(handle) ? WITH_HOST_POOL(handle, set_access(pool, grants, count))
-                                : rpc_cuMemPoolSetAccess(handle, grants, count);
-}
-
-static CUresult get_access(const struct host_pool *pool, CUmemAccess_flags *flags,
-                           const CUmemLocation *location)
-{
-    if (!flags || !location || !(is_on_host(location) || is_device(location)))
-        return CUDA_ERROR_INVALID_VALUE;
-    *flags = is_device(location) ? pool->access[location->id] : CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-    return CUDA_SUCCESS;
+    return is_host_pool(handle)
+               ? WITH_HOST_POOL(handle, host_access_set(&pool->access, grants, count))
+               : rpc_cuMemPoolSetAccess(handle, grants, count);
 }
 
 CUresult client_cuMemPoolGetAccess(CUmemAccess_flags *flags, CUmemoryPool handle,
                                    CUmemLocation *location)
 {
-    return is_host_pool(handle) ? WITH_HOST_POOL(handle, get_access(pool, flags, location))
-                                : rpc_cuMemPoolGetAccess(flags, handle, location);
+    return is_host_pool(handle)
+               ? WITH_HOST_POOL(handle, host_access_get(&pool->access, flags, location))
+               : rpc_cuMemPoolGetAccess(flags, handle, location);
 }
 
 // What a capture allocates belongs to its graph, and exists only while that says so.
@@ -361,24 +312,10 @@ CUresult client_cuMemFreeAsync(CUdeviceptr start, CUstream stream)
     return spare_keep(start, KIND_POOL, stream) ? CUDA_SUCCESS : rpc_cuMemFreeAsync(start, stream);
 }
 
-// Each remote process has its own copy of host memory on the server.
-static CUresult refuse_remote_sharing(void)
-{
-    return connection.remote ? REFUSE("sharing a pool of host memory over a network",
-                                      "share a pool of device memory instead")
-                             : CUDA_SUCCESS;
-}
-
 static CUresult export_pool(const struct host_pool *pool, int *descriptor)
 {
-    if (!pool->is_exportable || !descriptor)
-        return CUDA_ERROR_INVALID_VALUE;
-    int copy = fcntl(pool->file, F_DUPFD_CLOEXEC, 0);
-    if (copy < 0)
-        return CUDA_ERROR_OPERATING_SYSTEM;
-    *descriptor = copy;
-    shares_with_other_processes = true;
-    return CUDA_SUCCESS;
+    return pool->is_exportable && descriptor ? host_file_export(descriptor, pool->file)
+                                             : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult client_cuMemPoolExportToShareableHandle(void *descriptor, CUmemoryPool handle,
@@ -394,13 +331,13 @@ CUresult client_cuMemPoolExportToShareableHandle(void *descriptor, CUmemoryPool 
 static CUresult import_pool(CUmemoryPool *handle, int descriptor)
 {
     struct host_pool *pool;
-    pthread_mutex_lock(&host_pools_lock);
+    pthread_mutex_lock(&host_files_lock);
     CUresult result = host_pool_import(&pool, descriptor);
     if (!result && (result = refuse_remote_sharing()))
         host_pool_destroy(pool);
     if (!result)
         *handle = pool->handle;
-    pthread_mutex_unlock(&host_pools_lock);
+    pthread_mutex_unlock(&host_files_lock);
     shares_with_other_processes |= !result;
     return result;
 }
@@ -429,7 +366,7 @@ static CUresult import_block(struct host_pool *pool, CUdeviceptr *start,
 {
     struct context *current = this_thread.context;
     state_lock();
-    this_thread.context = current && current->usable ? current : context_next(NULL);
+    this_thread.context = context_for_pinning();
     state_unlock();
     CUresult result =
         start && data ? host_pool_import_block(pool, start, data) : CUDA_ERROR_INVALID_VALUE;

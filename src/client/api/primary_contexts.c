@@ -1,7 +1,7 @@
 #include "client/api/primary_contexts.h"
 
 #include "client/api/context_ends.h"
-#include "client/hostmem/host_pools.h"
+#include "client/hostmem/host_files.h"
 #include "client/rpc/call.h"
 #include "tables/export_tables.h"
 
@@ -57,7 +57,7 @@ static void learn_state(struct context *context)
     states[context->device] = STATE_KNOWN | (active ? STATE_ACTIVE : 0) | flags;
     context->synchronous = flags & CU_CTX_SYNC_MEMOPS;
     context->usable = active;
-    host_pools_after_context_change();
+    host_files_after_context_change();
 }
 
 CUresult client_cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active)

@@ -7,6 +7,8 @@
 
 #include "base/log.h"
 #include "base/range_index.h"
+#include "client/hostmem/host_files.h"
+#include "client/hostmem/host_mappings.h"
 #include "client/rpc/call.h"
 #include "client/state/address_space.h"
 #include "client/state/allocations.h"
@@ -24,17 +26,66 @@ CUresult check_handle_types(CUmemAllocationHandleType types)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
+// NCCL asks for memory that it can share, and does without if that is refused.
+static CUresult create_on_host(CUmemGenericAllocationHandle *handle, size_t size,
+                               const CUmemAllocationProp *wanted, unsigned long long flags)
+{
+    int node;
+    CUmemAllocationHandleType types = wanted->requestedHandleTypes;
+    CUresult result = find_numa_node(&wanted->location, wanted->type, &node);
+    if (result)
+        return result;
+    if (!handle || flags || (types && node == ANY_NUMA_NODE) ||
+        types & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || wanted->allocFlags.usage)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!types || !connection.remote)
+        return host_memory_create(handle, size, node, types);
+    log_once(LOG_INFO, "host memory that can be shared is not supported over a network; ask for "
+                       "no type of handle");
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 CUresult client_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                             const CUmemAllocationProp *wanted, unsigned long long flags)
 {
-    if (wanted &&
-        (is_on_host(&wanted->location) || wanted->type == CU_MEM_ALLOCATION_TYPE_MANAGED)) {
-        log_once(LOG_INFO, "host or managed memory from cuMemCreate is not supported: the driver "
-                           "would map it in the worker only; use cuMemHostAlloc or a pool");
+    if (wanted && wanted->type == CU_MEM_ALLOCATION_TYPE_MANAGED) {
+        log_once(LOG_INFO, "managed memory from cuMemCreate is not supported, since "
+                           "concurrentManagedAccess is 0; use cuMemAllocManaged");
         return CUDA_ERROR_NOT_SUPPORTED;
     }
     CUresult result = wanted ? check_handle_types(wanted->requestedHandleTypes) : CUDA_SUCCESS;
-    return result ? result : rpc_cuMemCreate(handle, size, wanted, flags);
+    return result
+               ?: wanted && is_on_host(&wanted->location)
+                  ? create_on_host(handle, size, wanted, flags)
+                  : rpc_cuMemCreate(handle, size, wanted, flags);
+}
+
+CUresult client_cuMemRelease(CUmemGenericAllocationHandle handle)
+{
+    return is_host_memory(handle) ? connection_check() ?: host_memory_release(handle)
+                                  : rpc_cuMemRelease(handle);
+}
+
+CUresult client_cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties,
+                                                       CUmemGenericAllocationHandle handle)
+{
+    return is_host_memory(handle) ? connection_check() ?: host_memory_describe(properties, handle)
+                                  : rpc_cuMemGetAllocationPropertiesFromHandle(properties, handle);
+}
+
+CUresult client_cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
+{
+    return has_host_mapping((struct span){(uintptr_t)address, 1})
+               ? host_mapping_retain(handle, (uintptr_t)address)
+               : rpc_cuMemRetainAllocationHandle(handle, address);
+}
+
+CUresult client_cuMemGetAccess(unsigned long long *flags, const CUmemLocation *location,
+                               CUdeviceptr address)
+{
+    return has_host_mapping((struct span){address, 1})
+               ? host_mapping_get_access(flags, location, address)
+               : rpc_cuMemGetAccess(flags, location, address);
 }
 
 CUresult client_cuMemAddressReserve(CUdeviceptr *start, size_t size, size_t alignment,
@@ -58,6 +109,8 @@ CUresult client_cuMemAddressReserve(CUdeviceptr *start, size_t size, size_t alig
 
 CUresult client_cuMemAddressFree(CUdeviceptr start, size_t size)
 {
+    if (has_host_mapping((struct span){start, size}))
+        return CUDA_ERROR_INVALID_VALUE;
     state_lock();
     struct span *reservation = range_index_find(&reservations, start);
     if (reservation)
@@ -70,17 +123,23 @@ CUresult client_cuMemAddressFree(CUdeviceptr start, size_t size)
 CUresult client_cuMemMap(CUdeviceptr start, size_t size, size_t offset,
                          CUmemGenericAllocationHandle handle, unsigned long long flags)
 {
-    CUresult result = rpc_cuMemMap(start, size, offset, handle, flags);
-    if (result)
-        return result;
+    struct allocation mapping = {.span = {start, size}, .kind = KIND_MAPPED};
     state_lock();
     const struct span *reservation = range_index_find(&reservations, start);
-    struct allocation mapping = {.span = {start, size},
-                                 .kind = KIND_MAPPED,
-                                 .reservation = reservation ? reservation->start : 0};
+    mapping.reservation =
+        reservation && span_covers(*reservation, mapping.span) ? reservation->start : 0;
     state_unlock();
-    allocation_add(mapping);
-    return CUDA_SUCCESS;
+    if (is_host_memory(handle))
+        return connection_check()
+                   ?: mapping.reservation && !flags
+                      ? host_mapping_add(mapping.span, mapping.reservation, offset, handle)
+                      : CUDA_ERROR_INVALID_VALUE;
+    CUresult result = has_host_mapping(mapping.span)
+                          ? CUDA_ERROR_INVALID_VALUE
+                          : rpc_cuMemMap(start, size, offset, handle, flags);
+    if (!result)
+        allocation_add(mapping);
+    return result;
 }
 
 // Drops the range's mappings, or else records which context may use them.
@@ -102,6 +161,8 @@ static void update_mappings(uint64_t start, uint64_t end, bool drops, struct con
 
 CUresult client_cuMemUnmap(CUdeviceptr start, size_t size)
 {
+    if (has_host_mapping((struct span){start, size}))
+        return host_mappings_remove((struct span){start, size});
     update_mappings(start, start + size, true, NULL);
     return rpc_cuMemUnmap(start, size);
 }
@@ -109,6 +170,8 @@ CUresult client_cuMemUnmap(CUdeviceptr start, size_t size)
 CUresult client_cuMemSetAccess(CUdeviceptr start, size_t size, const CUmemAccessDesc *grants,
                                size_t count)
 {
+    if (has_host_mapping((struct span){start, size}))
+        return host_mappings_set_access((struct span){start, size}, grants, count);
     update_mappings(start, start + size, false, NULL);
     CUresult result = rpc_cuMemSetAccess(start, size, grants, count);
     struct context *current = this_thread.context;
@@ -182,14 +245,18 @@ CUresult client_cuMemExportToShareableHandle(void *descriptor, CUmemGenericAlloc
                                              CUmemAllocationHandleType type,
                                              unsigned long long flags)
 {
-    return export_descriptor(descriptor, type, handle, NULL, flags);
+    return is_host_memory(handle) ? check_descriptor_type(type, descriptor && !flags)
+                                        ?: host_memory_export(descriptor, handle)
+                                  : export_descriptor(descriptor, type, handle, NULL, flags);
 }
 
 CUresult client_cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle,
                                                void *descriptor, CUmemAllocationHandleType type)
 {
-    CUresult result =
-        check_descriptor_type(type, handle) ?: import_ticket(handle, NULL, descriptor, 0);
+    CUresult result = check_descriptor_type(type, handle)
+                          ?: host_memory_import(handle, (int)(intptr_t)descriptor);
+    if (result == CUDA_ERROR_NOT_FOUND)
+        result = import_ticket(handle, NULL, descriptor, 0);
     return result != CUDA_ERROR_NOT_FOUND
                ? result
                : rpc_cvImportMemory(handle, connection_send_file((int)(intptr_t)descriptor));

@@ -4,12 +4,6 @@
 
 #include "protocol/cuda_api.h"
 
-static inline bool is_on_host(const CUmemLocation *location)
-{
-    return location && location->type >= CU_MEM_LOCATION_TYPE_HOST &&
-           location->type <= CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT;
-}
-
 CUresult check_handle_types(CUmemAllocationHandleType types);
 CUresult check_descriptor_type(CUmemAllocationHandleType type, bool has_operand);
 

@@ -1,16 +1,12 @@
 #include "client/hostmem/host_pools.h"
 
 #include <fcntl.h>
-#include <linux/mempolicy.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "client/hostmem/pinned.h"
-#include "client/hostmem/pinned_limits.h"
 #include "client/rpc/connection.h"
 #include "client/state/captures.h"
 #include "os/shared_file.h"
@@ -40,7 +36,6 @@ struct host_block {
     uint64_t stream_key;
 };
 
-pthread_mutex_t host_pools_lock = PTHREAD_MUTEX_INITIALIZER;
 struct host_pool *host_pools;
 
 static atomic_bool any_was_made;
@@ -77,44 +72,22 @@ static CUresult add_pool(struct host_pool **made, int file, struct host_pool_ter
     return CUDA_SUCCESS;
 }
 
-// The policy stays with the file, for whoever faults its pages in. A container may forbid it.
-static void prefer_node(int file, uint64_t size, int node)
-{
-    unsigned long nodes[16] = {0};
-    const size_t word_bits = 8 * sizeof *nodes;
-    void *whole = (size_t)node < COUNT_OF(nodes) * word_bits
-                      ? mmap(NULL, size, PROT_NONE, MAP_SHARED, file, 0)
-                      : MAP_FAILED;
-    if (whole == MAP_FAILED)
-        return;
-    nodes[node / word_bits] = 1UL << node % word_bits;
-    syscall(SYS_mbind, whole, size, MPOL_PREFERRED, nodes, COUNT_OF(nodes) * word_bits + 1, 0);
-    munmap(whole, size);
-}
-
 CUresult host_pool_create(struct host_pool **made, int numa_node, uint64_t max_size)
 {
     struct host_pool_terms terms = {.magic = POOL_MAGIC,
-                                    .max_size = round_up(min_u64(max_size, FILE_BYTES), PAGE_BYTES),
+                                    .max_size =
+                                        round_up(min_u64(max_size, FILE_BYTES), HUGE_PAGE_BYTES),
                                     .numa_node = numa_node};
     uint64_t size = min_u64(FILE_BYTES, shared_file_size_limit());
-    int file = size < FIRST_OFFSET ? -1 : shared_file_create("culvert-pool", size);
-    if (file < 0 || getrandom(&terms.id, sizeof terms.id, 0) != sizeof terms.id ||
-        pwrite(file, &terms, sizeof terms, 0) != sizeof terms) {
-        explain_shared_memory_failure(FIRST_OFFSET);
-        close(file);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    if (numa_node != ANY_NUMA_NODE)
-        prefer_node(file, size, numa_node);
-    return add_pool(made, file, terms);
+    if (getrandom(&terms.id, sizeof terms.id, 0) != sizeof terms.id)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    return add_pool(made, host_file_create(size, numa_node, &terms, sizeof terms), terms);
 }
 
 CUresult host_pool_import(struct host_pool **made, int descriptor)
 {
     struct host_pool_terms terms;
-    if (fcntl(descriptor, F_GET_SEALS) <= 0 ||
-        pread(descriptor, &terms, sizeof terms, 0) != sizeof terms || terms.magic != POOL_MAGIC)
+    if (!host_file_read_header(descriptor, POOL_MAGIC, &terms, sizeof terms))
         return CUDA_ERROR_NOT_FOUND;
     CUresult result = add_pool(made, fcntl(descriptor, F_DUPFD_CLOEXEC, 0), terms);
     if (!result)
@@ -212,13 +185,10 @@ static CUresult add_block(struct host_pool *pool, struct host_block **link, stru
 {
     struct host_block *block = malloc(sizeof *block);
     void *start = NULL;
-    uint8_t capture_mode = capture_mode_relax();
+    struct allocation wanted = {.span.size = name.in_file.size, .host_pool = pool->handle};
+    struct file_part part = {pool->file, name.in_file.start, pool->is_imported};
     CUresult result =
-        block ? pinned_allocate_for_pool(
-                    &start, name.in_file.size, pool->handle,
-                    (struct file_part){pool->file, name.in_file.start, pool->is_imported})
-              : CUDA_ERROR_OUT_OF_MEMORY;
-    this_thread.capture_mode = capture_mode;
+        block ? pinned_allocate_from_file(&start, wanted, part) : CUDA_ERROR_OUT_OF_MEMORY;
     if (result) {
         give_back(pool, name.in_file);
         free(block);
@@ -325,12 +295,12 @@ bool is_from_host_pool(CUdeviceptr address)
 CUresult host_pool_export_block(CUmemPoolPtrExportData *data, CUdeviceptr start)
 {
     struct host_pool *pool;
-    pthread_mutex_lock(&host_pools_lock);
+    pthread_mutex_lock(&host_files_lock);
     const struct host_block *block = block_at(start, &pool);
     bool is_valid = block && pool->is_exportable;
     if (is_valid)
         memcpy(memset(data, 0, sizeof *data), &block->name, sizeof block->name);
-    pthread_mutex_unlock(&host_pools_lock);
+    pthread_mutex_unlock(&host_files_lock);
     return is_valid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -347,7 +317,7 @@ static void note_free_in(struct host_block *block, CUstream stream)
 CUresult host_pool_free(CUdeviceptr start, const CUstream *stream)
 {
     struct host_pool *pool;
-    pthread_mutex_lock(&host_pools_lock);
+    pthread_mutex_lock(&host_files_lock);
     struct host_block *block = block_at(start, &pool);
     CUresult result = block ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
     if (block) {
@@ -358,7 +328,7 @@ CUresult host_pool_free(CUdeviceptr start, const CUstream *stream)
             note_free_in(block, *stream);
         trim_all(true);
     }
-    pthread_mutex_unlock(&host_pools_lock);
+    pthread_mutex_unlock(&host_files_lock);
     return result;
 }
 
@@ -366,17 +336,8 @@ CUresult host_pools_after_wait(CUresult result)
 {
     if (result || !freed_count)
         return result;
-    pthread_mutex_lock(&host_pools_lock);
+    pthread_mutex_lock(&host_files_lock);
     trim_all(false);
-    pthread_mutex_unlock(&host_pools_lock);
+    pthread_mutex_unlock(&host_files_lock);
     return result;
-}
-
-void host_pools_after_context_change(void)
-{
-    if (!any_was_made)
-        return;
-    pthread_mutex_lock(&host_pools_lock);
-    pinned_adopt_orphans();
-    pthread_mutex_unlock(&host_pools_lock);
 }

@@ -2,12 +2,7 @@
 // client's own: a pool is a memory file, and each of its blocks is pinned memory. Another process
 // on this machine shares the pool by mapping blocks of the same file.
 #pragma once
-#include <pthread.h>
-
-#include "client/state/allocations.h"
-
-#define ANY_NUMA_NODE (-1)
-#define HOST_POOL_DEVICE_LIMIT 64
+#include "client/hostmem/host_files.h"
 
 // What stays the same for every process that has the pool.
 struct host_pool_terms {
@@ -27,7 +22,7 @@ struct host_pool {
     struct host_block *blocks; // in the order of their offsets, unless they are imported
     uint64_t reserved, used, most_reserved, most_used, release_threshold;
     int reuse_options[CU_MEMPOOL_ATTR_RELEASE_THRESHOLD]; // by attribute
-    uint8_t access[HOST_POOL_DEVICE_LIMIT];
+    struct host_access access;
 };
 
 static inline bool is_host_pool(CUmemoryPool handle)
@@ -35,10 +30,7 @@ static inline bool is_host_pool(CUmemoryPool handle)
     return (uintptr_t)handle - FIRST_PLACEHOLDER < TIB;
 }
 
-// It is held over calls that wait for no work.
-extern pthread_mutex_t host_pools_lock;
-
-// These need the lock.
+// These need host_files_lock.
 extern struct host_pool *host_pools;
 struct host_pool *host_pool_find(CUmemoryPool handle);
 CUresult host_pool_create(struct host_pool **made, int numa_node, uint64_t max_size);
@@ -65,5 +57,3 @@ CUresult host_pool_free(CUdeviceptr start, const CUstream *stream);
 
 // Trims each pool to its threshold, if `result` says that the wait succeeded. Returns that.
 CUresult host_pools_after_wait(CUresult result);
-
-void host_pools_after_context_change(void);

@@ -25,10 +25,11 @@
 // Either one large allocation, or a slab of equal blocks that lasts as long as its context.
 struct chunk {
     struct span span;
-    struct context *context; // null while a pool's is pinned by none
+    struct context *context; // null while a file's is pinned by none
     uint64_t alias;          // where it is registered, if it is copy-only at first
     bool is_internal;
-    bool is_pools;      // so it outlasts its context
+    bool outlasts_context;
+    bool is_in_reservation;
     struct chunk *next; // in the list of slabs that have a free block, or of chunks to release
     size_t block_size;  // zero for a large allocation
     size_t free_count;
@@ -37,7 +38,7 @@ struct chunk {
 
 static struct handle_map chunks;
 static struct chunk *roomy_slabs;
-static _Atomic size_t orphan_count; // of pools' chunks
+static _Atomic size_t orphan_count; // of files' chunks
 
 // Where the worker has something of its own, or a graph has borrowed memory that is gone, this
 // process holds the addresses and tries lower.
@@ -68,10 +69,28 @@ static CUresult map_on_both_sides(struct file_part part, struct span *span,
     return result == CUDA_ERROR_ALREADY_MAPPED ? CUDA_ERROR_OUT_OF_MEMORY : result;
 }
 
+static CUresult map_in_reservation(struct file_part part, struct span span,
+                                   enum placement placement)
+{
+    if (mmap((void *)span.start, span.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+             part.file, (off_t)part.offset) == MAP_FAILED) {
+        explain_shared_memory_failure(span.size);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    CUresult result =
+        ranges_hold(span, USE_OWNER, (struct source){part.file, part.offset, placement, false});
+    if (result)
+        return_to_hold(span);
+    return result;
+}
+
 static void release(struct chunk *chunk)
 {
     ranges_release(chunk->span, USE_OWNER);
-    munmap((void *)chunk->span.start, chunk->span.size);
+    if (chunk->is_in_reservation)
+        return_to_hold(chunk->span);
+    else
+        munmap((void *)chunk->span.start, chunk->span.size);
     free(chunk);
 }
 
@@ -102,22 +121,25 @@ static CUresult register_pages(const struct chunk *chunk)
     return result;
 }
 
-// Frees the chunk if it fails. Without a pool's file it makes one.
-static CUresult pin_pages(struct chunk *chunk, const struct file_part *of_pool)
+// Frees the chunk if it fails. Without a file it makes one.
+static CUresult pin_pages(struct chunk *chunk, const struct file_part *of_file)
 {
     size_t size = chunk->span.size;
-    bool is_fenced = connection.remote && !chunk->is_internal && !remote_is_strict();
+    // A kernel that is given one mapping's address may run on into the next.
+    bool is_fenced = connection.remote && !chunk->is_internal && !chunk->is_in_reservation &&
+                     !remote_is_strict();
     bool fits =
         (size < COSTLY_TO_FILL || !quota_forbids(size, false)) && pinned_memory_has_room(size);
     struct file_part part = {.file = -1};
-    if (fits && of_pool)
-        part = *of_pool;
+    if (fits && of_file)
+        part = *of_file;
     else if (fits && (part.file = shared_file_create("culvert-pinned", size)) < 0)
         explain_shared_memory_failure(size);
-    CUresult result = part.file < 0 ? CUDA_ERROR_OUT_OF_MEMORY
-                                    : map_on_both_sides(part, &chunk->span,
-                                                        is_fenced ? PLACE_FENCED : PLACE_AT_HOME);
-    if (!of_pool)
+    enum placement placement = is_fenced ? PLACE_FENCED : PLACE_AT_HOME;
+    CUresult result = part.file < 0              ? CUDA_ERROR_OUT_OF_MEMORY
+                      : chunk->is_in_reservation ? map_in_reservation(part, chunk->span, placement)
+                                                 : map_on_both_sides(part, &chunk->span, placement);
+    if (!of_file)
         close(part.file);
     if (result) {
         free(chunk);
@@ -126,29 +148,30 @@ static CUresult pin_pages(struct chunk *chunk, const struct file_part *of_pool)
     if (!part.holds_data)
         pool_populate((void *)chunk->span.start, size); // so the pages count against this process
     chunk->alias = ranges_worker_address(chunk->span, true);
-    if (of_pool && !chunk->context)
+    if (of_file && !chunk->context)
         orphan_count++;
     else if ((result = register_pages(chunk)))
         release(chunk);
     return result;
 }
 
-static CUresult make_chunk(size_t size, size_t block_size, const struct file_part *of_pool,
+static CUresult make_chunk(size_t size, size_t block_size, const struct file_part *of_file,
                            struct allocation *allocation)
 {
     size_t blocks = block_size ? size / block_size : 0;
     struct chunk *chunk = malloc(sizeof *chunk + blocks * sizeof *chunk->free_blocks);
     if (!chunk)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *chunk = (struct chunk){.span.size = size,
+    *chunk = (struct chunk){.span = {allocation->span.start, size},
+                            .is_in_reservation = allocation->reservation,
                             .context = this_thread.context,
                             .is_internal = allocation->internal,
-                            .is_pools = of_pool,
+                            .outlasts_context = of_file,
                             .block_size = block_size,
                             .free_count = blocks};
     for (size_t i = 0; i < blocks; i++)
         chunk->free_blocks[i] = (uint16_t)(blocks - 1 - i);
-    CUresult result = pin_pages(chunk, of_pool);
+    CUresult result = pin_pages(chunk, of_file);
     if (result)
         return result;
     state_lock();
@@ -179,12 +202,12 @@ static bool take_block(size_t block_size, struct allocation *allocation)
     return slab;
 }
 
-static CUresult place(struct allocation *allocation, const struct file_part *of_pool)
+static CUresult place(struct allocation *allocation, const struct file_part *of_file)
 {
     size_t size = allocation->span.size;
     CUresult result = CUDA_SUCCESS;
-    if (size > LARGEST_BLOCK || of_pool) {
-        result = make_chunk(round_up(size, PAGE_BYTES), 0, of_pool, allocation);
+    if (size > LARGEST_BLOCK || of_file) {
+        result = make_chunk(round_up(size, PAGE_BYTES), 0, of_file, allocation);
         allocation->span.start = result ? 0 : allocation->chunk->span.start;
         return result;
     }
@@ -226,12 +249,12 @@ void pinned_free(const struct allocation *allocation)
 }
 
 static CUresult allocate(void **start, struct allocation allocation,
-                         const struct file_part *of_pool)
+                         const struct file_part *of_file)
 {
     if (allocation.span.size >= USER_ADDRESS_LIMIT)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    allocation.context = of_pool ? NULL : this_thread.context;
-    CUresult result = place(&allocation, of_pool);
+    allocation.context = of_file ? NULL : this_thread.context;
+    CUresult result = place(&allocation, of_file);
     if (result)
         return result;
     const struct chunk *chunk = allocation.chunk;
@@ -253,15 +276,25 @@ CUresult pinned_allocate(void **start, size_t size, enum memory_kind kind, unsig
                     NULL);
 }
 
-CUresult pinned_allocate_for_pool(void **start, size_t size, CUmemoryPool pool,
-                                  struct file_part part)
+CUresult pinned_allocate_from_file(void **start, struct allocation wanted, struct file_part part)
 {
-    return allocate(start,
-                    (struct allocation){.span.size = size,
-                                        .kind = KIND_PINNED,
-                                        .flags = CU_MEMHOSTALLOC_PORTABLE,
-                                        .host_pool = pool},
-                    &part);
+    wanted.kind = KIND_PINNED;
+    wanted.flags = CU_MEMHOSTALLOC_PORTABLE;
+    uint8_t capture_mode = capture_mode_relax();
+    CUresult result = allocate(start, wanted, &part);
+    this_thread.capture_mode = capture_mode;
+    return result;
+}
+
+struct context *context_for_pinning(void)
+{
+    struct context *current = this_thread.context;
+    return current && current->usable ? current : context_next(NULL);
+}
+
+bool pinned_is_orphan(const struct allocation *allocation)
+{
+    return allocation->chunk && !allocation->chunk->context;
 }
 
 // The program did not ask for it, so it must not spoil a capture.
@@ -285,7 +318,7 @@ static bool collect_if_in(void *value, void *argument)
 {
     struct chunk *chunk = value;
     struct ending *ending = argument;
-    if (chunk->context == ending->context && chunk->is_pools) {
+    if (chunk->context == ending->context && chunk->outlasts_context) {
         chunk->context = NULL;
         orphan_count++;
     }
@@ -343,8 +376,10 @@ void pinned_adopt_orphans(void)
     state_unlock();
     for (const struct chunk *chunk = adoption.chunks; chunk; chunk = chunk->next)
         if (register_pages(chunk))
-            log_once(LOG_ERROR, "memory of a host pool could not be pinned again after its context "
-                                "ended, so kernels cannot use it; free it and allocate anew");
+            log_once(
+                LOG_ERROR,
+                "host memory of a pool or a mapping could not be pinned again after its context "
+                "ended, so kernels cannot use it; free it and allocate anew");
     this_thread.context = current;
     this_thread.capture_mode = capture_mode;
 }

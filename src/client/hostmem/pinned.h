@@ -9,12 +9,18 @@ CUresult pinned_allocate_internal(void **start, size_t size); // of more than 25
 struct file_part {
     int file;
     uint64_t offset;
-    bool holds_data; // of another process
+    bool holds_data; // or has its pages already
 };
 
-// It belongs to no context. The current one pins it, or else the next that starts.
-CUresult pinned_allocate_for_pool(void **start, size_t size, CUmemoryPool pool,
-                                  struct file_part part);
+// It belongs to no context. The current one pins it, or else the next that starts. If it is wanted
+// at an address, this process holds that for the worker.
+CUresult pinned_allocate_from_file(void **start, struct allocation wanted, struct file_part part);
+
+// The current context, or any other that is usable, or null. Needs the state lock.
+struct context *context_for_pinning(void);
+
+// Whether no context pins it now, and so the driver does not know it. Needs the state lock.
+bool pinned_is_orphan(const struct allocation *allocation);
 
 // Its record has been taken, and no work uses it.
 void pinned_free(const struct allocation *allocation);
@@ -22,5 +28,5 @@ void pinned_free(const struct allocation *allocation);
 // After the context has ended, which unpinned its memory.
 void pinned_release_all(struct context *context);
 
-// Has any usable context pin the pools' memory that an ended one had. None may be freed meanwhile.
+// Has any usable context pin the files' memory that an ended one had. None may be freed meanwhile.
 void pinned_adopt_orphans(void);

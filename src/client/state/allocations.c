@@ -150,8 +150,8 @@ enum memory_kind usable_kind(uint64_t start, uint64_t size)
     for (const struct allocation *at = first; size && at && is_usable(at);) {
         if (size <= end_of(at) - start)
             return first->kind;
-        at = first->reservation ? allocation_find(end_of(at)) : NULL;
-        if (at && at->reservation != first->reservation)
+        at = first->reservation && first->kind == KIND_MAPPED ? allocation_find(end_of(at)) : NULL;
+        if (at && (at->reservation != first->reservation || at->kind != KIND_MAPPED))
             break;
     }
     return KIND_NONE;

@@ -26,6 +26,7 @@ static const char *const blockers[BLOCKER_COUNT] = {
     [BLOCKER_MULTICAST] = "it has made a multicast object",
     [BLOCKER_PROFILER] = "it has been profiled",
     [BLOCKER_MANAGED] = "it has __managed__ variables",
+    [BLOCKER_HOST_MAPPING] = "it has mapped host memory from cuMemCreate",
     [BLOCKER_CAPTURE] = "it has an open capture",
     [BLOCKER_CALL] = "it is in a call that has not returned",
     [BLOCKER_WORK] = "it has work that is still running",

@@ -26,8 +26,11 @@ static struct span window;
 static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
 static struct range_index mapped;
 static struct range_index vacant;
+static struct range_index reserved;
 static struct range_index doubled;  // the part of `mapped` whose pages are there twice
 static _Atomic uint64_t half_bytes; // counts a page that is mapped once as two
+
+_Atomic uint64_t bytes_mapped_in_reservations;
 
 struct survey {
     struct span window;
@@ -137,9 +140,11 @@ static CUresult map_pages(int descriptor, uint64_t offset, struct span *pages, i
     struct span wanted = {pages->start ? pages->start : find_vacancy(pages->size), pages->size};
     if (wanted.start && range_index_first(&mapped, wanted.start, span_end(wanted)))
         return CUDA_ERROR_ALREADY_MAPPED;
-    int flags = MAP_SHARED | (!wanted.start                                ? 0
-                              : is_filler(wanted) || widen_vacancy(wanted) ? MAP_FIXED
-                                                                           : MAP_FIXED_NOREPLACE);
+    int flags =
+        MAP_SHARED | (!wanted.start ? 0
+                      : is_filler(wanted) || spans_cover(&reserved, wanted) || widen_vacancy(wanted)
+                          ? MAP_FIXED
+                          : MAP_FIXED_NOREPLACE);
     void *got =
         mmap((void *)wanted.start, wanted.size, protection, flags, descriptor, (off_t)offset);
     if (got == MAP_FAILED && errno == EACCES)
@@ -154,6 +159,7 @@ static CUresult map_pages(int descriptor, uint64_t offset, struct span *pages, i
     spans_remove(&vacant, *pages);
     spans_add(&mapped, *pages);
     half_bytes += 2 * pages->size;
+    bytes_mapped_in_reservations += spans_bytes_in(&reserved, *pages);
     return CUDA_SUCCESS;
 }
 
@@ -164,6 +170,7 @@ static CUresult vacate(struct span pages)
     bool is_clients = are_whole_pages(pages) && spans_cover(&mapped, pages);
     if (is_clients) {
         half_bytes -= 2 * pages.size - spans_bytes_in(&doubled, pages);
+        bytes_mapped_in_reservations -= spans_bytes_in(&reserved, pages);
         spans_remove(&mapped, pages);
         spans_remove(&doubled, pages);
     }
@@ -174,7 +181,7 @@ static CUresult vacate(struct span pages)
     }
     return_to_hold(pages);
     pthread_rwlock_wrlock(&lock);
-    if (!is_filler(pages))
+    if (!is_filler(pages) && !spans_cover(&reserved, pages))
         spans_add(&vacant, pages);
     pthread_rwlock_unlock(&lock);
     return CUDA_SUCCESS;
@@ -223,6 +230,28 @@ CUresult address_space_unmap(uint64_t home, uint64_t alias, uint64_t size)
 {
     CUresult result = home || !alias ? vacate((struct span){home, size}) : CUDA_SUCCESS;
     return result || !alias ? result : vacate((struct span){alias, size});
+}
+
+void address_space_reserve(struct span span)
+{
+    pthread_rwlock_wrlock(&lock);
+    spans_add(&reserved, span);
+    pthread_rwlock_unlock(&lock);
+}
+
+void address_space_unreserve(struct span span)
+{
+    pthread_rwlock_wrlock(&lock);
+    spans_remove(&reserved, span);
+    pthread_rwlock_unlock(&lock);
+}
+
+bool address_space_is_mapped_in_reservation(struct span span)
+{
+    pthread_rwlock_rdlock(&lock);
+    bool is_mapped = spans_bytes_in(&mapped, span) && spans_bytes_in(&reserved, span);
+    pthread_rwlock_unlock(&lock);
+    return is_mapped;
 }
 
 uint64_t address_space_client_bytes(void)

@@ -18,5 +18,12 @@ CUresult address_space_map(int descriptor, uint64_t offset, struct span home, in
                            uint64_t *alias);
 CUresult address_space_unmap(uint64_t home, uint64_t alias, uint64_t size);
 
+// The driver's reservations. The client may map its memory in one, and the driver then pins that as
+// it does any other. The third says whether that reservation has any.
+void address_space_reserve(struct span span);
+void address_space_unreserve(struct span span);
+bool address_space_is_mapped_in_reservation(struct span span);
+extern _Atomic uint64_t bytes_mapped_in_reservations;
+
 // How much of the client's memory is mapped.
 uint64_t address_space_client_bytes(void);

@@ -1,4 +1,5 @@
 #include "worker/objects/lifetimes.h"
+#include "worker/core/address_space.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -220,6 +221,36 @@ void objects_add_pooled(CUdeviceptr start, size_t size, CUstream stream)
 {
     if (!stream_is_capturing(stream))
         handle_record_memory(HANDLE_memory, (struct span){start, size}, NO_HANDLE);
+}
+
+// Once the driver has freed the addresses, another thread may be given them and reserve them anew.
+static pthread_mutex_t reserving = PTHREAD_MUTEX_INITIALIZER;
+
+void objects_add_reservation(CUdeviceptr start, size_t size)
+{
+    pthread_mutex_lock(&reserving);
+    address_space_reserve((struct span){start, size});
+    pthread_mutex_unlock(&reserving);
+}
+
+CUresult objects_begin_unreserving(struct objects_call *call, CUdeviceptr start, size_t size)
+{
+    (void)call;
+    if (size > UINT64_MAX - start ||
+        address_space_is_mapped_in_reservation((struct span){start, size}))
+        return CUDA_ERROR_INVALID_VALUE;
+    pthread_mutex_lock(&reserving);
+    return CUDA_SUCCESS;
+}
+
+CUresult objects_end_unreserving(struct objects_call *call, CUresult result, CUdeviceptr start,
+                                 size_t size)
+{
+    (void)call;
+    if (!result)
+        address_space_unreserve((struct span){start, size});
+    pthread_mutex_unlock(&reserving);
+    return result;
 }
 
 void objects_add_mapping(CUdeviceptr start, size_t size, CUmemGenericAllocationHandle memory)

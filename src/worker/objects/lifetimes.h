@@ -56,6 +56,11 @@ CUresult objects_begin_ending(struct objects_call *call);
 CUresult objects_end_ending(struct objects_call *call, CUresult result, CUdevice device,
                             unsigned references);
 
+// The driver does not know of host memory that the client has mapped in a reservation.
+CUresult objects_begin_unreserving(struct objects_call *call, CUdeviceptr start, size_t size);
+CUresult objects_end_unreserving(struct objects_call *call, CUresult result, CUdeviceptr start,
+                                 size_t size);
+
 void objects_add(struct handle handle, enum route route);
 void objects_add_context(CUcontext context, CUdevice device);
 void objects_retain_primary(CUdevice device);
@@ -63,6 +68,7 @@ void objects_add_green(CUgreenCtx green, CUdevice device);
 void objects_add_capture(CUstream stream);
 void objects_add_memory(CUdeviceptr start, size_t size);
 void objects_add_pooled(CUdeviceptr start, size_t size, CUstream stream);
+void objects_add_reservation(CUdeviceptr start, size_t size);
 void objects_add_mapping(CUdeviceptr start, size_t size, CUmemGenericAllocationHandle memory);
 void objects_add_registration(void *start, size_t size);
 void objects_add_export(CUdeviceptr address);

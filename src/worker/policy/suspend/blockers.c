@@ -1,5 +1,6 @@
 #include "worker/policy/suspend/blockers.h"
 
+#include "worker/core/address_space.h"
 #include "worker/core/status.h"
 #include "worker/objects/variables.h"
 
@@ -16,6 +17,7 @@ enum blocker blocker_now(void)
                         (object_counts[HANDLE_ipc_memory] != 0) << BLOCKER_IPC_MEMORY |
                         (object_counts[HANDLE_ipc_event] != 0) << BLOCKER_IPC_EVENT |
                         (object_counts[HANDLE_capture] != 0) << BLOCKER_CAPTURE |
-                        variables_exist() << BLOCKER_MANAGED;
+                        variables_exist() << BLOCKER_MANAGED |
+                        (bytes_mapped_in_reservations != 0) << BLOCKER_HOST_MAPPING;
     return standing ? __builtin_ctz(standing) : BLOCKER_NONE;
 }
