@@ -12,7 +12,7 @@
 #include "os/shared_file.h"
 
 #define SMALLEST_BYTES (512 * KIB)
-#define PART_BYTES (2 * MIB) // small, so that hashing one overlaps sending another
+#define PART_BYTES MIB // small, so that hashing one overlaps sending another
 #define UNANSWERED_PARTS 128
 #define TARGET_LIMIT 100000
 #define SAMPLE_TIMEOUT_NS (5 * NS_PER_S)

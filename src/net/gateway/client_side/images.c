@@ -91,6 +91,10 @@ void images_offer(const struct memory_command *command, int file, struct remote_
     memcpy(mempcpy(payload, &hash, sizeof hash), offer->image, carried);
     session_commit(sizeof hash + carried);
     page->image_bytes_sent += carried;
+    // So that the link carries one part of an upload while the next is hashed.
+    session_exchange();
+    images_send_wanted(page);
+    session_keep_alive();
 }
 
 void images_receive_answer(const struct packet *packet)

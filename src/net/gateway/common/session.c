@@ -98,6 +98,12 @@ void session_send(struct packet header, const void *payload, size_t size)
     session_commit(size);
 }
 
+void session_exchange(void)
+{
+    session_keep_alive();
+    receive_all();
+}
+
 void session_keep_alive(void)
 {
     link_advance(session_link, NULL, 0, 0);

@@ -44,5 +44,8 @@ void session_send(struct packet header, const void *payload, size_t size);
 #define LONG_WORK_BYTES (4 * MIB)
 void session_keep_alive(void);
 
+// Sends what is queued and receives what has come, between two steps of long work.
+void session_exchange(void);
+
 // Something that no counter announces may happen, so the next sleep is to be a short one.
 void session_look_again_soon(void);
