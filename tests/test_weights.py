@@ -56,7 +56,7 @@ def test_weights_cross_once_for_each_tenant_and_batches_are_not_kept(start_link)
 def test_a_damaged_or_truncated_entry_is_sent_again(start_link):
     link = start_link()
     link.load()
-    cut, flipped, *_ = (entry for entry in link.entries() if entry.stat().st_size == 2 * MIB)
+    cut, flipped, *_ = (entry for entry in link.entries() if entry.stat().st_size == MIB)
     cut.chmod(0o600)
     cut.write_bytes(cut.read_bytes()[:MIB])
     flipped.chmod(0o600)

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "worker/backing/allocations.h"
+#include "worker/backing/bounce.h"
 #include "worker/backing/digests.h"
 #include "worker/backing/waits.h"
 
@@ -22,6 +23,8 @@ struct mover {
     CUdevice device;
     bool has_retained; // the client has none there, so this is the primary one for a moment
     struct quiet quiet;
+    struct bounce *bounces; // before a checkpoint: the copies into frames that are not pinned
+    size_t bounce_count;
 };
 
 struct move {
@@ -148,6 +151,14 @@ static size_t count_pieces(void)
     return count;
 }
 
+static size_t count_frames(void)
+{
+    size_t count = 0;
+    for (const struct block *block = blocks; block; block = block->next)
+        count += block->size / FRAME_BYTES;
+    return count;
+}
+
 // Those that have a copy need no more of the host, and may need no copying either.
 static unsigned cost_of(const struct piece *piece)
 {
@@ -196,7 +207,7 @@ static struct digest *find_changes(const struct mover *mover, struct move *moves
     return digests;
 }
 
-static CUresult copy_out(const struct mover *mover, const struct move *move)
+static CUresult copy_out(struct mover *mover, const struct move *move)
 {
     struct piece *piece = move->piece;
     size_t count = piece_frames(piece);
@@ -204,16 +215,21 @@ static CUresult copy_out(const struct mover *mover, const struct move *move)
     if (!piece->copy && !(piece->copy = store_take(count)))
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = CUDA_SUCCESS;
-    for (size_t at = 0, end = 0; !result && at < count; at = end) {
-        while (end < count && has_changed(move, end))
-            end++;
-        end = at + (end > at ? store_run(piece->copy + at, end - at, mover->context) : 1);
+    for (size_t at = 0, run; !result && at < count; at += run) {
+        struct bounce copy = {piece->copy[at].bytes, move->place.start + at * FRAME_BYTES};
+        run = 1;
         if (!has_changed(move, at))
             continue;
-        result = native_driver->cuMemcpyDtoHAsync_v2(piece->copy[at].bytes,
-                                                     move->place.start + at * FRAME_BYTES,
-                                                     (end - at) * FRAME_BYTES, mover->stream);
-        own_account->swap.bytes_out += (end - at) * FRAME_BYTES;
+        if (mover->bounces && !store_is_pinned(&piece->copy[at])) {
+            mover->bounces[mover->bounce_count++] = copy;
+        } else {
+            while (at + run < count && has_changed(move, at + run))
+                run++;
+            run = store_run(piece->copy + at, run, mover->context);
+            result = native_driver->cuMemcpyDtoHAsync_v2(copy.to, copy.from, run * FRAME_BYTES,
+                                                         mover->stream);
+        }
+        own_account->swap.bytes_out += run * FRAME_BYTES;
     }
     for (size_t i = 0; i < count; i++) // until the bytes have arrived
         piece->copy[i].has_digest = false;
@@ -230,14 +246,16 @@ static void finish_leaving(struct move *move)
     piece_evict(move->block, move->piece);
 }
 
-static CUresult copy_all_out(const struct mover *mover, struct move *moves, size_t count)
+static CUresult copy_all_out(struct mover *mover, struct move *moves, size_t count)
 {
     CUresult result = CUDA_SUCCESS;
     for (size_t sent = 0, done = 0; !result && done < count;) {
         uint64_t pieces = done ? ROUND_OUT_PIECES : FIRST_ROUND_OUT_PIECES;
-        uint64_t left = pieces * backing_gpu(mover->device)->piece_bytes;
+        uint64_t left =
+            mover->bounces ? UINT64_MAX : pieces * backing_gpu(mover->device)->piece_bytes;
         for (; !result && sent < count && left; left = sub_sat(left, moves[sent++].place.size))
             result = copy_out(mover, &moves[sent]);
+        result = result ?: bounce_out(mover->context, mover->bounces, mover->bounce_count);
         result = native_driver->cuStreamSynchronize(mover->stream) ?: result;
         while (!result && done < sent)
             finish_leaving(&moves[done++]);
@@ -251,7 +269,8 @@ static CUresult move_out(struct mover *mover, struct move *moves, uint64_t bytes
     size_t new_frames = 0;
     for (size_t i = 0; i < count; i++)
         new_frames += moves[i].piece->copy ? 0 : piece_frames(moves[i].piece);
-    store_begin_growth(new_frames, backing_gpu(mover->device)->piece_bytes, mover->context);
+    store_begin_growth(new_frames, backing_gpu(mover->device)->piece_bytes,
+                       mover->bounces ? NULL : mover->context);
     struct digest *digests = find_changes(mover, moves, count);
     size_t dirty = 0;
     for (size_t i = 0; i < count; i++) {
@@ -270,7 +289,7 @@ static CUresult move_out(struct mover *mover, struct move *moves, uint64_t bytes
     return result;
 }
 
-CUresult moves_out(CUdevice device, uint64_t bytes)
+CUresult moves_out(CUdevice device, uint64_t bytes, bool is_for_checkpoint)
 {
     const struct swap_gpu *figures = &own_account->swap.gpus[device];
     uint64_t before = figures->movable;
@@ -282,7 +301,10 @@ CUresult moves_out(CUdevice device, uint64_t bytes)
     if (!mover)
         return CUDA_ERROR_INVALID_CONTEXT;
     struct move *moves = calloc(count_pieces() + 1, sizeof *moves);
+    mover->bounce_count = 0;
+    mover->bounces = is_for_checkpoint ? calloc(count_frames() + 1, sizeof *mover->bounces) : NULL;
     CUresult result = moves ? move_out(mover, moves, bytes) : CUDA_ERROR_OUT_OF_MEMORY;
+    free(mover->bounces);
     free(moves);
     leave(mover);
     return result;

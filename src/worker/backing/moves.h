@@ -4,7 +4,7 @@
 #include "worker/backing/gpus.h"
 
 // Frees at least so much of the GPU, or all that can move. An error may come after some has.
-CUresult moves_out(CUdevice device, uint64_t bytes);
+CUresult moves_out(CUdevice device, uint64_t bytes, bool is_for_checkpoint);
 
 // Brings back what fits, up to a part that takes tens of milliseconds. Returns how much.
 uint64_t moves_in(CUdevice device);

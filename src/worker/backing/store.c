@@ -54,8 +54,6 @@ static char *map_huge_pages(uint64_t size)
     munmap(wide, (size_t)(bytes - wide));
     munmap(bytes + size, (size_t)(wide + HUGE_PAGE_BYTES - bytes));
     madvise(bytes, size, MADV_HUGEPAGE);
-    for (uint64_t at = 0; at < size; at += PAGE_BYTES)
-        ((volatile char *)bytes)[at] = 0;
     return bytes;
 }
 
@@ -68,6 +66,11 @@ static struct slab *slab_new(uint64_t size, CUcontext context)
     }
     slab->size = size;
     slab->free = all_frames_of(slab);
+    if (!context)
+        return slab;
+    for (uint64_t at = 0; at < size;
+         at += PAGE_BYTES) // pinning would do so under the driver's lock
+        ((volatile char *)slab->bytes)[at] = 0;
     pin(slab, context);
     return slab;
 }
@@ -116,7 +119,7 @@ void store_begin_growth(size_t frames, uint64_t slab_bytes, CUcontext context)
     growth.slab_bytes = slab_bytes;
     growth.context = context;
     uint64_t threads = min_u64(growth.slabs_wanted, min_u64(usable_cores(), GROWER_LIMIT));
-    while (growth.threads < threads && thread_start("culvert-pin", run_grower, context))
+    while (context && growth.threads < threads && thread_start("culvert-pin", run_grower, context))
         growth.threads++;
     if (!growth.threads)
         grow();
@@ -172,6 +175,11 @@ void store_need(const struct frame *frames, size_t count, int step)
             own_account->swap.host_needed += (uint64_t)step * frame->slab->size;
     }
     pthread_mutex_unlock(&lock);
+}
+
+bool store_is_pinned(const struct frame *frame)
+{
+    return frame->slab->pinned_by;
 }
 
 size_t store_run(const struct frame *frames, size_t count, CUcontext context)

@@ -18,6 +18,7 @@ struct frame {
 };
 
 // Between these, threads make and pin enough slabs for so many more frames. The context must live.
+// Without one, the slabs are made at once, and get neither pages nor pins until they are used.
 void store_begin_growth(size_t frames, uint64_t slab_bytes, CUcontext context);
 void store_end_growth(void);
 
@@ -28,7 +29,9 @@ void store_give(struct frame *frames, size_t count);
 // Counts the frames as the only copy of their bytes (1), or no longer (-1).
 void store_need(const struct frame *frames, size_t count, int step);
 
-// How many of the frames one copy can move. It pins them again if their context has ended.
+bool store_is_pinned(const struct frame *frame);
+
+// How many of the frames one copy can move. It pins them if they are not.
 size_t store_run(const struct frame *frames, size_t count, CUcontext context);
 
 // Chooses slabs that nothing needs, until the rest are within `allowed`. Give back all frames that

@@ -12,12 +12,12 @@ void ledger_note_moving(bool is_moving)
     own_ledger->slots[own_account->terms.ledger_slot].changed = is_moving ? NEVER : clock_ns();
 }
 
-static enum blocker move_out(const uint64_t *bytes)
+static enum blocker move_out(const uint64_t *bytes, bool is_for_checkpoint)
 {
     CUresult result = CUDA_SUCCESS;
     ledger_note_moving(true);
     for (CUdevice device = 0; !result && device < SWAP_GPU_LIMIT; device++)
-        result = moves_out(device, bytes ? bytes[device] : UINT64_MAX);
+        result = moves_out(device, bytes ? bytes[device] : UINT64_MAX, is_for_checkpoint);
     ledger_note_moving(false);
     return !result                                ? BLOCKER_NONE
            : result == CUDA_ERROR_OUT_OF_MEMORY   ? BLOCKER_HOST_MEMORY
@@ -27,7 +27,7 @@ static enum blocker move_out(const uint64_t *bytes)
 
 enum blocker swap_out_everything(void)
 {
-    return move_out(NULL);
+    return move_out(NULL, false);
 }
 
 enum blocker swap_out(const uint64_t *bytes, bool only_if_idle)
@@ -38,7 +38,7 @@ enum blocker swap_out(const uint64_t *bytes, bool only_if_idle)
     enum blocker blocker =
         gate_admission() == ADMITS_ALL ? drain(&attempt, ADMITS_PASSIVE) : BLOCKER_NONE;
     if (!blocker)
-        blocker = move_out(bytes);
+        blocker = move_out(bytes, false);
     gate_reopen();
     return blocker;
 }
@@ -63,7 +63,7 @@ static enum blocker take_off_the_gpu(struct attempt *attempt, const char *driver
         return blocker ?: BLOCKER_NO_CONTEXT;
     if (for_memory > room)
         return BLOCKER_HOST_MEMORY;
-    if ((blocker = swap_out_everything()))
+    if ((blocker = move_out(NULL, true)))
         return blocker;
     *attempt = attempt_begin(attempt->gives_way);
     if ((blocker = drain(attempt, ADMITS_NONE)) || !attempt->devices)
