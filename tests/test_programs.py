@@ -37,6 +37,11 @@ def test_under_swap(build, start_server, case):
     assert_passes_silently(server.run(build.program("cases"), case))
 
 
+def test_no_batch_of_boxes_runs_past_a_large_allocation(build, server):
+    result = server.run(build.program("cases"), "no_batch_of_boxes_runs_past_a_large_allocation")
+    assert result.returncode == 0, result.stderr
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("case", list(cases_in("launches.cu", "variables.cu")))
 def test_shared_runtime(build, server, case, mode):

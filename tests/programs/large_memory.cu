@@ -153,3 +153,23 @@ CASE(no_box_or_node_runs_past_a_large_allocation)
                   wanted);
     }
 }
+
+// The simulator has no such batches, so one that fits is not supported there.
+ACTOR(no_batch_of_boxes_runs_past_a_large_allocation)
+{
+    constexpr size_t ROW = MIB, SIZE = 3 * ROW;
+    char *start = (char *)large(SIZE), *roomy = (char *)large(2 * SIZE);
+    cudaStream_t stream = new_stream();
+    for (size_t depth : {3, 4}) {
+        for (bool reads : {false, true}) {
+            CUDA_MEMCPY3D_BATCH_OP copy = {};
+            copy.src.type = copy.dst.type = CU_MEMCPY_OPERAND_TYPE_POINTER;
+            copy.src.op.ptr.ptr = (CUdeviceptr)(reads ? start : roomy);
+            copy.dst.op.ptr.ptr = (CUdeviceptr)(reads ? roomy : start);
+            copy.extent = {ROW / 2, 2, depth};
+            copy.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+            CUresult result = UNLINKED(cuMemcpy3DBatchAsync_v2)(1, &copy, 0, stream);
+            EXPECT_EQ(result == CUDA_ERROR_INVALID_VALUE, depth * ROW > SIZE);
+        }
+    }
+}

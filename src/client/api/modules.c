@@ -197,7 +197,7 @@ CUresult client_cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const ch
     }
     CUresult result =
         note_kernels(rpc_cuLibraryGetKernel(kernel, library, name), kernel, 1, library);
-    if (!result && name) {
+    if (!result && kernel && name) {
         state_lock();
         function_note_name((CUfunction)*kernel, library, name);
         state_unlock();

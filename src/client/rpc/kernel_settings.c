@@ -28,10 +28,11 @@ static struct cache_key key_of(const struct kernel_setting *setting, int attribu
 // Whether a kernel can have large clusters depends on the GPU and on what it was compiled for.
 static struct cache_key precedent_key(const struct kernel_setting *setting)
 {
-    const int kind[] = {setting->device, setting->values[CU_FUNC_ATTRIBUTE_BINARY_VERSION],
-                        setting->values[CU_FUNC_ATTRIBUTE_PTX_VERSION]};
-    return cache_key_make(CALL_cvSetAttribute, SCOPE_DEVICE, hash_bytes(0, kind, sizeof kind),
-                          &setting->value, sizeof setting->value);
+    uint64_t kind = hash_word(
+        hash_word(hash_word(0, setting->device), setting->values[CU_FUNC_ATTRIBUTE_BINARY_VERSION]),
+        setting->values[CU_FUNC_ATTRIBUTE_PTX_VERSION]);
+    return cache_key_make(CALL_cvSetAttribute, SCOPE_DEVICE, kind, &setting->value,
+                          sizeof setting->value);
 }
 
 static bool goes_by_precedent(const struct kernel_setting *setting)

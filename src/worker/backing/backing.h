@@ -29,6 +29,7 @@ CUresult backing_settle_capture(struct backing_call *call, CUresult result);
 CUresult backing_check_bounds(CUdeviceptr to, CUdeviceptr from, uint64_t size);
 CUresult backing_check_rows(CUdeviceptr start, uint64_t width, uint64_t height, uint64_t pitch);
 CUresult backing_check_box(const CUDA_MEMCPY3D_PEER *given);
+CUresult backing_check_boxes(const CUDA_MEMCPY3D_BATCH_OP *copies, size_t count);
 CUresult backing_check_copies(const CUdeviceptr *to, const CUdeviceptr *from, const size_t *sizes,
                               size_t count);
 CUresult backing_check_fill(const CUDA_MEMSET_NODE_PARAMS *fill);

@@ -55,6 +55,26 @@ CUresult backing_check_copies(const CUdeviceptr *to, const CUdeviceptr *from, co
     return result;
 }
 
+// The extent counts in bytes, or else in an array's elements, which are no smaller.
+static CUresult check_operand(const CUmemcpy3DOperand *operand, CUextent3D extent)
+{
+    if (operand->type != CU_MEMCPY_OPERAND_TYPE_POINTER || !extent.depth || !extent.height)
+        return CUDA_SUCCESS;
+    uint64_t layers = mul_sat(extent.depth - 1, operand->op.ptr.layerHeight ?: extent.height);
+    return backing_check_rows(operand->op.ptr.ptr, extent.width,
+                              min_u64(layers, UINT64_MAX - extent.height) + extent.height,
+                              operand->op.ptr.rowLength ?: extent.width);
+}
+
+CUresult backing_check_boxes(const CUDA_MEMCPY3D_BATCH_OP *copies, size_t count)
+{
+    CUresult result = CUDA_SUCCESS;
+    for (size_t i = 0; !result && copies && i < count; i++)
+        result = check_operand(&copies[i].src, copies[i].extent)
+                     ?: check_operand(&copies[i].dst, copies[i].extent);
+    return result;
+}
+
 CUresult backing_check_fill(const CUDA_MEMSET_NODE_PARAMS *fill)
 {
     return fill ? backing_check_rows(fill->dst, mul_sat(fill->width, fill->elementSize),
