@@ -58,10 +58,10 @@ def test_a_damaged_or_truncated_entry_is_sent_again(start_link):
     link.load()
     cut, flipped, *_ = (entry for entry in link.entries() if entry.stat().st_size == MIB)
     cut.chmod(0o600)
-    cut.write_bytes(cut.read_bytes()[:MIB])
+    cut.write_bytes(cut.read_bytes()[: MIB // 2])
     flipped.chmod(0o600)
     flipped.write_bytes(flipped.read_bytes()[:-4] + b"oops")
-    assert link.load()[0] == 4 * MIB
+    assert link.load()[0] == 2 * MIB
     assert link.load()[0] == 0
 
 

@@ -235,21 +235,24 @@ CUresult address_space_unmap(uint64_t home, uint64_t alias, uint64_t size)
 void address_space_reserve(struct span span)
 {
     pthread_rwlock_wrlock(&lock);
-    spans_add(&reserved, span);
+    if (are_whole_pages(span))
+        spans_add(&reserved, span);
     pthread_rwlock_unlock(&lock);
 }
 
 void address_space_unreserve(struct span span)
 {
     pthread_rwlock_wrlock(&lock);
-    spans_remove(&reserved, span);
+    if (are_whole_pages(span))
+        spans_remove(&reserved, span);
     pthread_rwlock_unlock(&lock);
 }
 
 bool address_space_is_mapped_in_reservation(struct span span)
 {
     pthread_rwlock_rdlock(&lock);
-    bool is_mapped = spans_bytes_in(&mapped, span) && spans_bytes_in(&reserved, span);
+    bool is_mapped =
+        are_whole_pages(span) && spans_bytes_in(&mapped, span) && spans_bytes_in(&reserved, span);
     pthread_rwlock_unlock(&lock);
     return is_mapped;
 }

@@ -236,8 +236,7 @@ void objects_add_reservation(CUdeviceptr start, size_t size)
 CUresult objects_begin_unreserving(struct objects_call *call, CUdeviceptr start, size_t size)
 {
     (void)call;
-    if (size > UINT64_MAX - start ||
-        address_space_is_mapped_in_reservation((struct span){start, size}))
+    if (address_space_is_mapped_in_reservation((struct span){start, size}))
         return CUDA_ERROR_INVALID_VALUE;
     pthread_mutex_lock(&reserving);
     return CUDA_SUCCESS;
