@@ -424,15 +424,16 @@ class Moves : public Player
         static const int limits[] = {0, 60 << 10, 60 << 10, 1 << 20, -1};
         static const CUfunction_attribute attributes[] = {
             CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-            CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED};
+            CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
+            CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT};
         Buffer &buffer = any_for_the_device();
         CUlibrary library;
         CUkernel kernel;
         CALL(cuLibraryLoadData(&library, KERNELS_PTX, nullptr, nullptr, 0, nullptr, nullptr, 0));
         CALL(cuLibraryGetKernel(&kernel, library, "fold_word"));
         for (uint64_t steps = below(6); steps; steps--) {
-            size_t which = below(2);
-            int value = which ? below(2) : any_of(limits);
+            size_t which = below(3);
+            int value = which == 2 ? 50 * below(4) : which ? below(2) : any_of(limits);
             if (below(2))
                 CALL(cuKernelSetAttribute(attributes[which], value, kernel, 0));
             CALL(cuKernelGetAttribute(&value, any_of(attributes), kernel, 0));

@@ -7,6 +7,7 @@ asm(".pushsection .rodata; .balign 8; lone_kernel_cubin: .incbin \"lone_kernel.c
 extern "C" const char lone_kernel_cubin[];
 
 constexpr auto DYNAMIC_SHARED = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+constexpr auto CARVEOUT = CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
 constexpr auto LARGE_CLUSTERS = CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
 
 static int attribute_of_device(cudaDeviceAttr which)
@@ -51,7 +52,9 @@ CASE(kernels_are_prepared_as_cublas_does)
         OK(cuKernelSetAttribute(DYNAMIC_SHARED, 100 * KIB, kernel, 0));
         EXPECT_EQ(attribute_of_kernel(kernel, LARGE_CLUSTERS), 0);
         OK(cuKernelSetAttribute(LARGE_CLUSTERS, 1, kernel, 0));
+        OK(cuKernelSetAttribute(CARVEOUT, 100, kernel, 0));
         fold_with(kernel, word, 7, 100 * KIB);
+        EXPECT_EQ(attribute_of_kernel(kernel, CARVEOUT), 100);
         wanted = folded(wanted, 7);
     }
     EXPECT_EQ(read_word(word), wanted);
@@ -60,7 +63,7 @@ CASE(kernels_are_prepared_as_cublas_does)
         OK(cuLibraryUnload(library));
 }
 
-CASE(two_settings_of_a_kernel_change_nothing_else)
+CASE(the_usual_settings_of_a_kernel_change_nothing_else)
 {
     OK(cudaFree(nullptr));
     int limit = attribute_of_device(cudaDevAttrMaxSharedMemoryPerBlockOptin);
@@ -77,6 +80,7 @@ CASE(two_settings_of_a_kernel_change_nothing_else)
                       CUDA_ERROR_INVALID_VALUE);
         OK(cuKernelSetAttribute(DYNAMIC_SHARED, wanted[DYNAMIC_SHARED] = most, kernel, 0));
         OK(cuKernelSetAttribute(LARGE_CLUSTERS, wanted[LARGE_CLUSTERS] = 1, kernel, 0));
+        OK(cuKernelSetAttribute(CARVEOUT, wanted[CARVEOUT] = 100, kernel, 0));
         for (size_t which = 0; which < wanted.size(); which++)
             EXPECT_EQ(attribute_of_kernel(kernel, which), wanted[which]);
         OK(cuLibraryUnload(library));

@@ -31,10 +31,13 @@ static CUdeviceptr reserve_granules(size_t count)
     return start;
 }
 
-static uint32_t *map_granule(CUdeviceptr address, CUmemGenericAllocationHandle handle)
+static uint32_t *map_granule(CUdeviceptr address, CUmemGenericAllocationHandle handle,
+                             bool is_on_host = true)
 {
+    CUmemAccessDesc grants[] = {FIRST_DEVICE_WRITES,
+                                {on_first_node().location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}};
     OK(cuMemMap(address, HOST_GRANULE, 0, handle, 0));
-    OK(cuMemSetAccess(address, HOST_GRANULE, &FIRST_DEVICE_WRITES, 1));
+    OK(cuMemSetAccess(address, HOST_GRANULE, grants, 1 + is_on_host));
     return (uint32_t *)address;
 }
 
@@ -76,7 +79,7 @@ ACTOR(host_mappings_keep_their_contents_and_make_way_for_device_memory)
     OK(UNLINKED(cuMemGetAllocationPropertiesFromHandle)(&properties, again));
     EXPECT_EQ(properties.location.type, CU_MEM_LOCATION_TYPE_HOST_NUMA);
     properties.location = FIRST_DEVICE_WRITES.location;
-    uint32_t *on_device = map_granule(start, new_granule(properties));
+    uint32_t *on_device = map_granule(start, new_granule(properties), false);
     uint32_t *moved = map_granule(start + HOST_GRANULE, again);
     store_word<<<1, 1>>>(on_device, 8);
     fold_word<<<1, 1>>>(moved, 1);

@@ -4,6 +4,7 @@
 
 #define SHARED_BYTES CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 #define LARGE_CLUSTERS CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+#define CARVEOUT CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
 #define QUESTION_WORDS 4
 
 _Static_assert(CU_FUNC_ATTRIBUTE_MAX < 32, "each attribute has a bit");
@@ -42,11 +43,17 @@ static bool goes_by_precedent(const struct kernel_setting *setting)
            knows(setting, CU_FUNC_ATTRIBUTE_PTX_VERSION);
 }
 
+static bool changes_nothing_else(const struct kernel_setting *setting)
+{
+    return setting->attribute == SHARED_BYTES ||
+           (setting->attribute == LARGE_CLUSTERS && setting->value == 1) ||
+           (setting->attribute == CARVEOUT && setting->value == CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
+}
+
 void kernel_setting_begin(struct kernel_setting *setting)
 {
-    if ((setting->attribute != SHARED_BYTES &&
-         (setting->attribute != LARGE_CLUSTERS || setting->value != 1)) ||
-        !function_is_settled(function_find(setting->kernel)) || !may_shortcut())
+    if (!changes_nothing_else(setting) || !function_is_settled(function_find(setting->kernel)) ||
+        !may_shortcut())
         return;
     for (int attribute = 0; attribute < CU_FUNC_ATTRIBUTE_MAX; attribute++) {
         uint64_t words[QUESTION_WORDS];
@@ -66,6 +73,8 @@ void kernel_setting_begin(struct kernel_setting *setting)
 bool kernel_setting_is_valid(const struct kernel_setting *setting)
 {
     int most;
+    if (setting->attribute == CARVEOUT)
+        return knows(setting, CARVEOUT);
     if (setting->attribute != SHARED_BYTES)
         return setting->has_precedent;
     return knows(setting, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES) && setting->value >= 0 &&

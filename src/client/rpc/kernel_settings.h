@@ -1,5 +1,5 @@
-// cuBLAS reads and then sets two attributes of each of its kernels. What it has read shows that the
-// driver will accept the settings, and neither changes any other attribute.
+// cuBLAS reads and then sets a few attributes of each of its kernels. What it has read shows that
+// the driver will accept the settings, and none changes any other attribute.
 #pragma once
 #include "client/state/functions.h"
 
