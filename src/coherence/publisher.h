@@ -3,7 +3,13 @@
 // Whoever wrote a flag wrote its data first, but a search may pass the data before it is written
 // and reach the flag after. So a word that stands out from its neighbours is held back, and the
 // search is repeated until it finds no more of them. Runs go at once; held words go last and
-// together, the likeliest flags at the end. All zeros but for `send` is an empty publisher.
+// together, the likeliest flags at the end.
+//
+// Memory that is written without pause never settles. After a few passes only a *lone* word, which
+// is unlike both its neighbours, earns another: the ends of runs are data. A counter that is still
+// running keeps its earlier value, whose data the pass has seen, until the next search.
+//
+// All zeros but for `send` is an empty publisher.
 #pragma once
 #include "base/clock.h"
 #include "base/handle_map.h"
@@ -27,6 +33,12 @@ struct pace {
     int64_t due;
 };
 
+struct findings {
+    bool any_word; // that stands out
+    bool lone_word;
+    bool new_lone_word; // which was not held yet
+};
+
 struct publisher {
     void (*send)(const struct change *changes, size_t count);
     struct held *held;
@@ -35,9 +47,11 @@ struct publisher {
     struct handle_map held_blocks; // address -> index + 1
     struct handle_map flags;       // the address of a word -> its rank
     unsigned passes;
-    bool found_flag;
+    struct findings findings, last_findings; // of this pass, and of the one before
     struct pace paces[2];
     struct change piece[PUBLISHED_PIECE_BYTES / CHANGE_BYTES + 1];
+    uint64_t
+        earlier_baseline[PUBLISHED_PIECE_BYTES / sizeof(uint64_t) + CHANGE_WORDS]; // of a piece
 };
 
 // Words of the span get this rank whenever they change.
@@ -48,7 +62,7 @@ void publisher_note_flags(struct publisher *publisher, struct span bytes, enum r
 size_t publisher_search(struct publisher *publisher, struct replica from, struct span piece,
                         bool is_small, bool forced);
 
-// Ends a pass. If this returns false, or in any case after a few passes, flush.
+// Ends a pass. Once this returns false, flush.
 bool publisher_wants_pass(struct publisher *publisher);
 void publisher_flush(struct publisher *publisher);
 
