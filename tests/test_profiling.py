@@ -22,6 +22,21 @@ assert cuda.cuInit(0) == 0
 for line in sys.stdin:
     print(eval(line), flush=True)
 """
+TOOLS_TABLE = bytes.fromhex("2c8e0ad80710ab4e90dd54719fe5f74b")
+DEBUGGER = """
+import ctypes, os, signal, sys
+from pathlib import Path
+TRACE_ME, CONTINUE = 0, 7
+Path("/proc/self/comm").write_text(sys.argv[1])
+ptrace = ctypes.CDLL(None).ptrace
+if not (child := os.fork()):
+    assert ptrace(TRACE_ME, 0, None, None) == 0
+    os.execv(sys.argv[2], sys.argv[2:])
+while os.WIFSTOPPED(status := os.waitpid(child, 0)[1]):
+    stop = os.WSTOPSIG(status)
+    ptrace(CONTINUE, child, None, ctypes.c_long(0 if stop == signal.SIGTRAP else stop))
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
 
 
 def profiles_from(result):
@@ -121,6 +136,24 @@ def test_what_is_not_supported_is_refused_and_named_once(build, server):
         assert ask(client, f"cupti.{call}") == "27"
     function, kind = finish(client).stderr.splitlines()
     assert "cuptiProfilerInitialize is not supported" in function and "kind 6" in kind
+
+
+def test_a_tool_that_asks_for_the_drivers_table_is_told_once(build, server):
+    client = server.start(sys.executable, "-c", WAITING_CLIENT, env=build.preload())
+    call = f"cuda.cuGetExportTable(ctypes.byref(ctypes.c_void_p()), {TOOLS_TABLE!r})"
+    assert "0" not in {ask(client, call), ask(client, call)}
+    (line,) = finish(client).stderr.splitlines()
+    assert "compute-sanitizer" in line and "run them on the GPU's machine" in line
+
+
+@pytest.mark.parametrize("name", ["cuda-gdb", "cuda-gdb-minimal", "gdb"])
+def test_cuda_gdb_is_told_and_other_debuggers_are_not(build, server, name):
+    program = build.program("steps"), 2
+    env = {"LSAN_OPTIONS": "detect_leaks=0"}  # it cannot run in a traced process
+    result = server.run(sys.executable, "-c", DEBUGGER, name, *program, env=env)
+    assert result.returncode == 0, result.stderr
+    told = ["cuda-gdb" in line for line in result.stderr.splitlines()]
+    assert told == ([] if name == "gdb" else [True])
 
 
 def test_a_server_without_cupti_says_what_to_install(build, start_server, short_path):

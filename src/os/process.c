@@ -81,6 +81,19 @@ static FILE *open_entry(pid_t pid, const char *name)
     return fopen(path, "re");
 }
 
+pid_t process_tracer(void)
+{
+    static const char label[] = "TracerPid:";
+    pid_t tracer = 0;
+    FILE *file = open_entry(0, "status");
+    for (char line[256]; file && fgets(line, sizeof line, file);)
+        if (strncmp(line, label, strlen(label)) == 0)
+            tracer = (pid_t)strtol(line + strlen(label), NULL, 10);
+    if (file)
+        fclose(file);
+    return tracer;
+}
+
 struct process_usage process_usage_of(pid_t pid)
 {
     struct process_usage usage = {0};

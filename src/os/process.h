@@ -15,6 +15,9 @@ void descriptors_tidy(int kept);
 // The name of its command, which a process can set to any bytes. Empty if it cannot be read.
 void process_name(pid_t pid, char name[PROCESS_NAME_BYTES]);
 
+// The process that traces this one, such as a debugger, or zero.
+pid_t process_tracer(void);
+
 struct pid_depth {
     unsigned depth;  // how many pid namespaces hold the process, as /proc sees it; 0 if unknown
     unsigned own_id; // in the innermost

@@ -198,6 +198,15 @@ static void fill_tables(void)
     }
 }
 
+void warn_of_unsupported_tools(void)
+{
+    log_once(
+        LOG_WARN,
+        "Nsight, compute-sanitizer, cuda-gdb and NVIDIA's own CUPTI cannot see the GPU through "
+        "culvert, so ignore what they say of it; run them on the GPU's machine without "
+        "culvert, or use your framework's profiler under `culvert run`");
+}
+
 static void name_unknown_table(const CUuuid *id)
 {
     static _Atomic uint64_t said[UNKNOWN_TABLES_NAMED];
@@ -206,10 +215,7 @@ static void name_unknown_table(const CUuuid *id)
     if (atomic_exchange(&said[hash % UNKNOWN_TABLES_NAMED], hash) == hash)
         return;
     if (memcmp(id, TOOLS_TABLE_ID, sizeof *id) == 0)
-        log_warn(
-            "Nsight, compute-sanitizer, cuda-gdb and NVIDIA's own CUPTI cannot see the GPU through "
-            "culvert, so ignore what they say of it; run them on the GPU's machine without "
-            "culvert, or use your framework's profiler under `culvert run`");
+        warn_of_unsupported_tools();
     else
         log_warn("the private driver table %s is not supported", uuid_text(id->bytes, text));
 }

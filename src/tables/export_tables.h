@@ -24,6 +24,9 @@ struct culvert_table {
 
 CUresult export_table_find(const void **table, const CUuuid *id);
 
+// Says once that NVIDIA's tools cannot work, and what to do instead.
+void warn_of_unsupported_tools(void);
+
 // The primary context's handle, without starting it.
 CUresult tables_primary_context(CUcontext *context, CUdevice device);
 

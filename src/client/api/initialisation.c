@@ -8,6 +8,7 @@
 #include "client/profile/profile.h"
 #include "client/rpc/channels.h"
 #include "client/rpc/stats.h"
+#include "os/process.h"
 #include "tables/export_tables.h"
 #include "tables/symbols.h"
 
@@ -16,8 +17,21 @@
 extern void *const entry_addresses[SYMBOL_COUNT];
 extern void *_Atomic entry_targets[SYMBOL_COUNT];
 
+// Unlike NVIDIA's other tools, cuda-gdb asks for no private table, so it is known by its name.
+static bool runs_under_cuda_gdb(void)
+{
+    static const char debugger[] = "cuda-gdb"; // its variants add a suffix
+    char name[PROCESS_NAME_BYTES] = "";
+    pid_t tracer = process_tracer();
+    if (tracer)
+        process_name(tracer, name);
+    return strncmp(name, debugger, strlen(debugger)) == 0;
+}
+
 static CUresult initialise(void)
 {
+    if (runs_under_cuda_gdb())
+        warn_of_unsupported_tools();
     stats_start();
     channels_start();
     struct call call;
