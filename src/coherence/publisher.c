@@ -136,8 +136,8 @@ size_t publisher_search(struct publisher *publisher, struct replica from, struct
 {
     struct change *changes = publisher->piece;
     uint64_t first = round_down(piece.start, CHANGE_BYTES);
-    uint64_t *baseline = from.baseline ? (uint64_t *)(from.baseline + (first - from.start)) : NULL;
     bool postpones = !forced && piece.size && postpones_counters(publisher);
+    uint64_t *baseline = postpones ? (uint64_t *)(from.baseline + (first - from.start)) : NULL;
     if (postpones)
         memcpy(publisher->earlier_baseline, baseline,
                round_up(span_end(piece), CHANGE_BYTES) - first);
