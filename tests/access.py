@@ -1,12 +1,11 @@
 """Servers with a state folder and network listeners, and clients that speak the stream protocol."""
 
-import re
 import socket
 import ssl
 import struct
 import sys
 
-from harness import PATIENCE, finish, wait_until
+from harness import PATIENCE, await_log, finish
 
 STREAM_MAGIC, TLS, JOINS = 0x73766C63, 1, 2
 TRY_AGAIN, FINAL, ADMITTED = range(3)
@@ -29,16 +28,6 @@ def new_token(build, state, tenant="alice", *options):
     result = token_command(build, state, "create", tenant, *options)
     assert (result.returncode, result.stderr) == (0, "")
     return result.stdout.strip()
-
-
-def await_log(server, pattern):
-    def is_settled():
-        return server.process.poll() is not None or re.search(pattern, server.log())
-
-    wait_until(is_settled, f"the log has {pattern}")
-    match = re.search(pattern, server.log())
-    assert match, f"the server ended:\n{server.log()}"
-    return match
 
 
 def network_address(server):

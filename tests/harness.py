@@ -8,6 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -35,6 +36,18 @@ def wait_until(condition: Callable[[], object], what: str) -> None:
     while not condition():
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
         time.sleep(0.01)
+
+
+def await_log(server: Any, pattern: str) -> re.Match[str]:
+    """A server never waits for its log, so a line may come after what it tells of."""
+
+    def is_settled() -> object:
+        return server.process.poll() is not None or re.search(pattern, server.log())
+
+    wait_until(is_settled, f"the log has {pattern}")
+    match = re.search(pattern, server.log())
+    assert match, f"the server ended:\n{server.log()}"
+    return match
 
 
 def children_of(pid: int) -> set[int]:

@@ -11,9 +11,9 @@ import socket
 import ssl
 import time
 
-from access import await_log, new_token
+from access import new_token
 from family import Family
-from harness import PATIENCE, Server, finish, wait_until
+from harness import PATIENCE, Server, await_log, finish, wait_until
 from ports import reserved_port
 
 SEED = int(os.environ.get("CULVERT_TEST_SEED", "1"))

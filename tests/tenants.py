@@ -4,8 +4,8 @@ import json
 import sys
 from pathlib import Path
 
-from access import await_log, network_address, new_token
-from harness import finish
+from access import network_address, new_token
+from harness import await_log, finish
 
 OK, OUT_OF_MEMORY = "0", "2"
 

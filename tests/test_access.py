@@ -19,7 +19,6 @@ from access import (
     JOINS,
     TLS,
     assert_works,
-    await_log,
     complaint,
     dial,
     network_address,
@@ -34,7 +33,7 @@ from access import (
     token_command,
     verdict_from,
 )
-from harness import PATIENCE, ROOT, children_of, finish, wait_until
+from harness import PATIENCE, ROOT, await_log, children_of, finish, wait_until
 from relay import Relay
 
 

@@ -16,9 +16,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from access import await_log, network_address, new_token
+from access import network_address, new_token
 from family import role_of
-from harness import Build, Server, finish, wait_until
+from harness import Build, Server, await_log, finish, wait_until
 
 CREATE_RULESET, RESTRICT_SELF = 444, 446
 NOBODY = 65534
@@ -306,6 +306,7 @@ def test_without_landlock_the_rest_holds_and_the_log_says_so_once(open_site, cle
     key = f"read {site.file('key')}"
     plan = [*beyond_files(site, cleanup, other), f"read /proc/{other}/mem", f"peek {other}"]
     assert site.allowed("alice", *plan, key, "introspect") == [key, "introspect"][as_root:]
+    await_log(site.server, "no Landlock")
     assert site.server.log().count("this kernel has no Landlock") == 1
 
 

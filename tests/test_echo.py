@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import ROOT, Server, assert_passes_silently
+from harness import ROOT, Server, assert_passes_silently, await_log
 
 NOT_SUPPORTED = 801
 MODES = {"waiting": {"CULVERT_SYNC": "1"}, "shortcuts": {}}
@@ -172,5 +172,5 @@ def test_unknown_calls_are_answered(build, server):
 @pytest.mark.parametrize("way", ["short", "ragged", "huge", "follows"])
 def test_an_impossible_header_ends_only_its_worker(build, server, way):
     assert_passes_silently(server.run(build.program("echo-replayer"), way))
-    assert "a worker is ending: a message" in server.log()
+    await_log(server, "a worker is ending: a message")
     compare(build, server, "waiting", "area", "devices")

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import assert_passes_silently, finish, wait_until
+from harness import assert_passes_silently, await_log, finish, wait_until
 
 OPENED = ["0", "0"]
 REFUSED = ["1", "1"]  # CUDA_ERROR_INVALID_VALUE
@@ -29,6 +29,7 @@ def test_the_checks_agree_with_a_model(server, forger, case, seed):
 
 def test_a_refusal_is_logged_once_for_each_call(server, forger):
     assert_passes_silently(server.run(forger, "churn", 0))
+    await_log(server, "was refused")
     assert re.findall(r"(\w+) was refused", server.log()) == ["cuStreamCopyAttributes"]
 
 

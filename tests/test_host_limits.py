@@ -1,8 +1,8 @@
 """What one tenant can take of the server's machine, and what that leaves for another."""
 
 import pytest
-from access import await_log, new_token
-from harness import wait_until
+from access import new_token
+from harness import await_log, wait_until
 from tenants import OK, OUT_OF_MEMORY, Client
 
 MIB = 1 << 20

@@ -14,8 +14,7 @@ import time
 from pathlib import Path
 
 import pytest
-from access import await_log
-from harness import PATIENCE, finish, wait_until
+from harness import PATIENCE, await_log, finish, wait_until
 
 MAGIC, VERSION = 0x76756C63, 2
 CUDA, NVML = 1, 2

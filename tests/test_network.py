@@ -1,14 +1,13 @@
 """A client and a server in two network namespaces, and what the network does to them."""
 
 import contextlib
-import re
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import pytest
-from harness import ROOT, assert_passes_silently, finish, wait_until
+from harness import ROOT, assert_passes_silently, await_log, finish, wait_until
 from namespaces import ADDRESSES, Network
 from relay import Relay
 from tls_server import TlsServer
@@ -208,5 +207,5 @@ def test_a_silent_client_is_dropped(site):
     server = site.serve(env=IMPATIENT)
     say_nothing = [sys.executable, "-c", SAY_NOTHING, *server.endpoint.split(":")]
     assert_passes_silently(finish(site.start(*say_nothing)))
-    assert re.search(rf"refused {CLIENT}:\d+: it was silent", server.log())
+    await_log(server, rf"refused {CLIENT}:\d+: it was silent")
     assert site.network.server.processes() == {server.process.pid}

@@ -18,8 +18,8 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
-from access import await_log, network_address, new_token
-from harness import PATIENCE, ROOT, finish, wait_until
+from access import network_address, new_token
+from harness import PATIENCE, ROOT, await_log, finish, wait_until
 
 MAGIC, VERSION, CUDA, CONTROL = 0x76756C63, 2, 1, 3
 LIST, ROOM, KILL, SUSPEND = 1, 2, 3, 4
@@ -190,7 +190,7 @@ def test_a_tenant_sees_and_ends_only_its_own(build, start_shared):
     assert her_id not in server.workers()
     assert evaluate(hers, ALLOCATE) != 0
     assert bob.pids() == {his.pid}
-    assert "alice asked for that" in server.log()
+    await_log(server, "alice asked for that")
 
 
 def test_suspend_and_resume_wait_for_the_outcome(server, operator):

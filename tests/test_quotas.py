@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import wait_until
+from harness import await_log, wait_until
 from tenants import OK, OUT_OF_MEMORY, Client
 
 COSTLY = {"CULVERT_SIM_CONTEXT_COST": "1"}  # a context takes 520 MiB
@@ -171,8 +171,8 @@ def test_manager_ends_those_that_nvml_shows_above_a_limit(serve, smuggle):
     smuggle(server, cheat, 3000)
     smuggle(server, modest, 300)
     wait_until(lambda: server.workers() == {honest.worker}, "both are ended")
-    assert "over the quota of 2048 MiB" in server.log()
-    assert "over its own limit of 100 MiB" in server.log()
+    await_log(server, "over the quota of 2048 MiB")
+    await_log(server, "over its own limit of 100 MiB")
     assert honest("round_trip 1") == OK
 
 

@@ -11,9 +11,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from access import assert_works, await_log, complaint, network_address, new_token
+from access import assert_works, complaint, network_address, new_token
 from family import role_of
-from harness import Server, finish, wait_until
+from harness import Server, await_log, finish, wait_until
 
 CLIENT = Path(__file__).with_name("quota_client.py")
 # Otherwise a server that a busy machine holds up for a second is passed over.

@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from harness import await_log
 
 FIND_AND_LAUNCH = """
 import ctypes as c
@@ -20,7 +21,7 @@ if function:
 def test_a_kernel_with_no_twin_is_an_error_that_names_it(build, server):
     result = server.run(sys.executable, "-c", FIND_AND_LAUNCH, env=build.preload())
     assert result.stdout.split() == ["500"], result.stderr
-    assert "stranger" in server.log() + result.stderr
+    await_log(server, "stranger")
 
 
 def test_a_kernel_with_no_twin_can_be_skipped(build, start_server):

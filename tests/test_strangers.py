@@ -8,8 +8,8 @@ import signal
 import sys
 
 import pytest
-from access import await_log, complaint, network_address, new_token, token_command
-from harness import finish, wait_until
+from access import complaint, network_address, new_token, token_command
+from harness import await_log, finish, wait_until
 from tenants import OK, Client
 
 TWO_GPUS = {"CULVERT_SIM_DEVICES": "2"}

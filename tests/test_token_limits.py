@@ -6,7 +6,6 @@ import signal
 import pytest
 from access import (
     assert_works,
-    await_log,
     complaint,
     network_address,
     new_token,
@@ -14,7 +13,7 @@ from access import (
     running_client,
     token_command,
 )
-from harness import Server, finish, wait_until
+from harness import Server, await_log, finish, wait_until
 from test_quotas import OK, OUT_OF_MEMORY, Client, smuggle  # noqa: F401
 
 SECRET = bytes(range(32))
