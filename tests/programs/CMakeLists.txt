@@ -33,7 +33,7 @@ add_custom_target(cases-programs DEPENDS ${TEST_BIN_DIR}/cases)
 add_custom_command(OUTPUT ${TEST_BIN_DIR}/differential
   COMMAND ${NVCC} ${NVCC_OPTIONS} -x c++ -std=c++17 -O1 --cudart none -L${SIM_LIB_DIR} -lcuda
           ${CMAKE_CURRENT_SOURCE_DIR}/differential.cu -o ${TEST_BIN_DIR}/differential
-  DEPENDS differential.cu player.h team.h kernels_ptx.h ../random.h sim)
+  DEPENDS differential.cu graph_moves.h stream_moves.h player.h team.h kernels_ptx.h ../random.h sim)
 add_custom_target(differential-program DEPENDS ${TEST_BIN_DIR}/differential)
 
 find_program(RUSTC rustc)
