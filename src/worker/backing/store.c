@@ -68,8 +68,8 @@ static struct slab *slab_new(uint64_t size, CUcontext context)
     slab->free = all_frames_of(slab);
     if (!context)
         return slab;
-    for (uint64_t at = 0; at < size;
-         at += PAGE_BYTES) // pinning would do so under the driver's lock
+    // Pinning would fault the pages in under the driver's lock.
+    for (uint64_t at = 0; at < size; at += PAGE_BYTES)
         ((volatile char *)slab->bytes)[at] = 0;
     pin(slab, context);
     return slab;

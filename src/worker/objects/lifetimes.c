@@ -1,10 +1,10 @@
 #include "worker/objects/lifetimes.h"
-#include "worker/core/address_space.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
 #include "tables/export_tables.h"
+#include "worker/core/address_space.h"
 #include "worker/core/status.h"
 #include "worker/objects/variables.h"
 
