@@ -67,13 +67,6 @@ static bool pay_for(CUcontext context, uint64_t stack_size)
     return true;
 }
 
-static CUresult pay_for_start(CUcontext context)
-{
-    return pay_for(context, KIB)                       ? CUDA_SUCCESS
-           : getenv("CULVERT_SIM_UNAVAILABLE_IF_FULL") ? CUDA_ERROR_DEVICE_UNAVAILABLE
-                                                       : CUDA_ERROR_OUT_OF_MEMORY;
-}
-
 static void activate(CUcontext context, unsigned api_version)
 {
     static const size_t default_limits[CU_LIMIT_MAX] = {
@@ -125,7 +118,7 @@ static CUresult create(CUcontext *created, unsigned flags, CUdevice device, unsi
     CUcontext context = object_new(&context_kind, NULL);
     context->device = device;
     context->flags = flags;
-    TRY(pay_for_start(context));
+    REQUIRE(pay_for(context, KIB), OUT_OF_MEMORY);
     activate(context, api_version);
     *created = context;
     return push(context);
@@ -341,7 +334,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
     TRY(device_check(device));
     CUcontext primary = context_primary(device);
     TRY(ANSWER(context, primary));
-    TRY(primary->active ? CUDA_SUCCESS : pay_for_start(primary));
+    REQUIRE(primary->active || pay_for(primary, KIB), OUT_OF_MEMORY);
     if (!primary->active)
         activate(primary, MODERN_API_VERSION);
     primary->retained++;

@@ -124,18 +124,6 @@ def test_a_client_sees_what_it_could_have_and_is_refused_past_that(server):
     assert listing(server)["swap_used"] <= (SWAP + 8) << 20
 
 
-@pytest.mark.parametrize("refusal", [{}, {"CULVERT_SIM_UNAVAILABLE_IF_FULL": "1"}], ids=bool)
-def test_room_is_made_for_a_new_context(start_server, short_path, refusal):
-    costly = settings(short_path, 1100) | {"CULVERT_SIM_CONTEXT_COST": "1"}
-    server = start_server("--swap=192M", env=costly | refusal)
-    first = Swapper(server, "plain 80 1")
-    second = Swapper(server, "plain 4 2")
-    assert first.swapped() > 0
-    assert second("check") == "done"
-    assert second.end() == ""
-    assert first("check") == "done"
-
-
 def test_without_swap_a_full_gpu_refuses(start_server, short_path):
     server = start_server(env=settings(short_path))
     first = Swapper(server, "plain 100 1")

@@ -20,11 +20,9 @@ void backing_start(void)
     objects_subscribe(note_end);
 }
 
-// The driver may call a full GPU unavailable when it cannot start a context there.
-bool backing_retries(CUresult result, CUdevice device, unsigned attempt)
+bool backing_retries(CUdevice device, unsigned attempt)
 {
-    return (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_DEVICE_UNAVAILABLE) &&
-           (device != CURRENT_DEVICE || !native_driver->cuCtxGetDevice(&device)) &&
+    return (device != CURRENT_DEVICE || !native_driver->cuCtxGetDevice(&device)) &&
            find_room(device, attempt);
 }
 

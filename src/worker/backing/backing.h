@@ -12,11 +12,12 @@ struct backing_call {
 
 void backing_start(void);
 
-// Whether the call may have run out of memory, and there is more room now.
-bool backing_retries(CUresult result, CUdevice device, unsigned attempt);
+// For a call that ran out of memory: whether there is more room now.
+bool backing_retries(CUdevice device, unsigned attempt);
 
 #define RETRY(result, call, device)                                                                \
-    for (unsigned attempt = 0; ((result) = (call)) && backing_retries(result, device, attempt);)   \
+    for (unsigned attempt = 0;                                                                     \
+         ((result) = (call)) == CUDA_ERROR_OUT_OF_MEMORY && backing_retries(device, attempt);)     \
     attempt++
 
 void backing_add_device(CUdevice device);
