@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -150,12 +151,25 @@ def measure_pair(bench: Bench) -> None:
         print(f"{'both busy':32} {share:6.1%} of one alone, in steps {counts}", flush=True)
 
 
-def measure_six(bench: Bench) -> None:
+def native_answers() -> list[list[int]]:
+    native, answers = Model([]), []
+    for seed in range(6):
+        native.ask("load", 20, seed)
+        answers.append([native.ask("serve", prompt) for prompt in range(3)])
+        native.ask("empty")
+    native.end()
+    return answers
+
+
+def measure_six(bench: Bench, load_at_once: bool) -> None:
     with bench.models(6) as models:
-        answers = []
+        answers = native_answers()
         for seed, model in enumerate(models):
-            model.ask("load", 20, seed)
-            answers.append([model.ask("serve", prompt) for prompt in range(3)])
+            model.tell("load", 20, seed)
+            if not load_at_once:
+                model.hear()
+        for model in models if load_at_once else []:
+            model.hear()
         chance, times = random.Random(6), []
         for _ in range(40):
             index, prompt = chance.randrange(6), chance.randrange(3)
@@ -169,7 +183,12 @@ def measure_six(bench: Bench) -> None:
         )
 
 
-SCENARIOS = {"return": measure_return, "pair": measure_pair, "six": measure_six}
+SCENARIOS: dict[str, Callable[[Bench], None]] = {
+    "return": measure_return,
+    "pair": measure_pair,
+    "six": partial(measure_six, load_at_once=False),
+    "six-at-once": partial(measure_six, load_at_once=True),
+}
 
 
 def main() -> None:
@@ -188,10 +207,12 @@ def main() -> None:
         cleanup.callback(server.terminate)
         native = Model([])
         cleanup.callback(native.end)
-        bench.rate = native.ask("rate")
+        bench.rate = native.ask("rate", 0)
+        duplex = native.ask("rate", 1)
         if not native.ask("leave", 80 * GIB):
             native.end()
         print(f"{'pinned copy':32} {bench.rate / 1e9:6.1f} GB/s", flush=True)
+        print(f"{'the same, both ways at once':32} {duplex / 1e9:6.1f} GB/s each", flush=True)
         for name in options.scenarios or SCENARIOS:
             SCENARIOS[name](bench)
 

@@ -71,12 +71,16 @@ class Model:
         self.layers, self.graph = [], None
         torch.cuda.empty_cache()
 
-    def rate(self) -> float:
-        source = torch.empty(GIB, dtype=torch.uint8, pin_memory=True)
-        target = source.cuda()
+    def rate(self, both_ways: float) -> float:
+        """Of a pinned copy to the GPU, alone or while as much is copied from it."""
+        host = torch.empty(2, GIB, dtype=torch.uint8, pin_memory=True)
+        device, outward = host.cuda(), torch.cuda.Stream()
         began = time.perf_counter()
         for _ in range(8):
-            target.copy_(source, non_blocking=True)
+            device[0].copy_(host[0], non_blocking=True)
+            if both_ways:
+                with torch.cuda.stream(outward):
+                    host[1].copy_(device[1], non_blocking=True)
         torch.cuda.synchronize()
         return 8 * GIB / (time.perf_counter() - began)
 
