@@ -61,7 +61,7 @@ __attribute__((constructor)) static void read_injected_fault(void)
 
 static CUresult refusal_of(const char *name, enum need need, CUcontext context)
 {
-    TRY(checkpoint_admit(name));
+    checkpoint_admit(name);
     if (injected.calls_left && strcmp(name, injected.symbol) == 0 && --injected.calls_left == 0)
         return injected.error;
     REQUIRE(need < NEED_INIT || initialized, NOT_INITIALIZED);

@@ -1,6 +1,7 @@
 // A process can checkpoint only itself. Its memory stays in place, but leaves the devices' books.
 #include "checkpoint.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -14,15 +15,15 @@
 static CUprocessState state = CU_PROCESS_STATE_RUNNING;
 static pthread_cond_t state_changed = PTHREAD_COND_INITIALIZER;
 static uint64_t saved[SIM_DEVICE_LIMIT];
+static bool restore_has_failed; // for good, although the state does not say so
 
-CUresult checkpoint_admit(const char *name)
+void checkpoint_admit(const char *name)
 {
     static const char exempt[] = "cuCheckpoint";
     if (state == CU_PROCESS_STATE_RUNNING || strncmp(name, exempt, strlen(exempt)) == 0)
-        return CUDA_SUCCESS;
+        return;
     while (state == CU_PROCESS_STATE_LOCKED || state == CU_PROCESS_STATE_CHECKPOINTED)
         pthread_cond_wait(&state_changed, &sim_lock);
-    return state == CU_PROCESS_STATE_FAILED ? CUDA_ERROR_ILLEGAL_STATE : CUDA_SUCCESS;
 }
 
 static CUresult expect(int pid, CUprocessState expected)
@@ -80,10 +81,12 @@ CUresult cuCheckpointProcessRestore(int pid, CUcheckpointRestoreArgs *arguments)
 {
     ENTER(NEED_INIT);
     TRY(expect(pid, CU_PROCESS_STATE_CHECKPOINTED));
-    pause_unlocked(RESTORE_US);
+    REQUIRE(!restore_has_failed, OPERATING_SYSTEM);
+    const char *duration = getenv("CULVERT_SIM_RESTORE_MS");
+    pause_unlocked(duration ? 1000 * (unsigned)strtoul(duration, NULL, 10) : RESTORE_US);
     for (int physical = 0; physical < SIM_DEVICE_LIMIT; physical++)
-        if (saved[physical] && !ledger_charge(physical, saved[physical]))
-            return become(CU_PROCESS_STATE_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
+        restore_has_failed |= saved[physical] && !ledger_charge(physical, saved[physical]);
+    REQUIRE(!restore_has_failed, OUT_OF_MEMORY);
     return become(CU_PROCESS_STATE_LOCKED, CUDA_SUCCESS);
 }
 

@@ -2,4 +2,4 @@
 #include "call.h"
 
 // Blocks the named call while the process is locked or checkpointed. Needs the lock.
-CUresult checkpoint_admit(const char *name);
+void checkpoint_admit(const char *name);

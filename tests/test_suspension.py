@@ -322,5 +322,5 @@ def test_the_simulator_holds_calls_and_fails_a_restore_without_room_for_good(bui
     second = start()
     assert step(first) == "2\n"
     finish(second)
-    assert step(first) == "401\n"
+    assert step(first) == "304\n"
     finish(first)

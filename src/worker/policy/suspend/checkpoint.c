@@ -71,10 +71,16 @@ enum blocker checkpoint_take(void)
     return result ? BLOCKER_DRIVER_REFUSED : BLOCKER_NONE;
 }
 
+// After one that ran out of memory, driver 580 reports the same state but fails every further try.
 bool checkpoint_restore(void)
 {
+    static bool has_failed;
     CUresult result = process.restore(getpid(), &(CUcheckpointRestoreArgs){0});
-    if (result)
+    if (has_failed && result && result != CUDA_ERROR_OUT_OF_MEMORY)
+        give_up("a restore", result);
+    if (!has_failed && result == CUDA_ERROR_OUT_OF_MEMORY)
+        log_warn("another process took the room on the GPU while worker %d was resuming", getpid());
+    if ((has_failed = result))
         expect_state(CU_PROCESS_STATE_CHECKPOINTED, "a restore", result);
     else
         unlock();
