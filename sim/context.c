@@ -67,6 +67,14 @@ static bool pay_for(CUcontext context, uint64_t stack_size)
     return true;
 }
 
+static CUresult pay_for_start(CUcontext context)
+{
+    static bool has_failed;
+    REQUIRE(!has_failed || !getenv("CULVERT_SIM_ONE_CONTEXT_TRY"), LAUNCH_FAILED);
+    has_failed = !pay_for(context, KIB);
+    return has_failed ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
 static void activate(CUcontext context, unsigned api_version)
 {
     static const size_t default_limits[CU_LIMIT_MAX] = {
@@ -118,7 +126,7 @@ static CUresult create(CUcontext *created, unsigned flags, CUdevice device, unsi
     CUcontext context = object_new(&context_kind, NULL);
     context->device = device;
     context->flags = flags;
-    REQUIRE(pay_for(context, KIB), OUT_OF_MEMORY);
+    TRY(pay_for_start(context));
     activate(context, api_version);
     *created = context;
     return push(context);
@@ -334,7 +342,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
     TRY(device_check(device));
     CUcontext primary = context_primary(device);
     TRY(ANSWER(context, primary));
-    REQUIRE(primary->active || pay_for(primary, KIB), OUT_OF_MEMORY);
+    TRY(primary->active ? CUDA_SUCCESS : pay_for_start(primary));
     if (!primary->active)
         activate(primary, MODERN_API_VERSION);
     primary->retained++;

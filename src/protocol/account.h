@@ -13,7 +13,7 @@
 #define WORKER_LEDGER_FD 6
 #define WORKER_DOORBELL_FD 7 // a pipe that wakes the manager; it stays open
 
-#define ACCOUNT_VERSION 2 // raise it with any change to these layouts
+#define ACCOUNT_VERSION 3 // raise it with any change to these layouts
 #define ACCOUNT_TENANT_BYTES 64
 #define LEDGER_SLOTS 4096 // the most workers that one tenant can have
 

@@ -25,14 +25,15 @@ struct swap_gpu {
     _Atomic uint64_t movable;      // on the GPU
     _Atomic uint64_t swapped;      // on the host
     _Atomic uint64_t shared;       // on the GPU for good, since another process may use it
-    _Atomic uint64_t shortfall;    // during a request: how much more must be free
+    _Atomic uint64_t needed;       // during a request: how much must be free
+    _Atomic uint64_t shortfall;    // and how much of that is not
 
     // From the manager.
     _Atomic uint64_t ordered;     // with an order: how much more to swap out
     _Atomic uint64_t reclaimable; // from other clients, as far as swap can hold it
     _Atomic uint64_t others_movable, largest_other; // the second with what it has swapped out
     _Atomic uint64_t delivered;                     // by others, for the current request
-    _Atomic uint32_t is_contended;                  // what is free is meant for another client
+    _Atomic uint64_t earmarked; // so much of what is free is meant for another client
 };
 
 struct account_swap {

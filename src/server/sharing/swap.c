@@ -1,5 +1,6 @@
 #include "server/sharing/swap.h"
 
+#include "server/sharing/earmarks.h"
 #include "server/sharing/suspension.h"
 #include "server/sharing/swap_policy.h"
 
@@ -107,8 +108,7 @@ static uint64_t swap_left_for(const struct client *client)
 static void answer_question(const struct client *client, int64_t now)
 {
     struct account_swap *swap = &client->account->swap;
-    uint32_t question = swap->question;
-    if (question == swap->answer)
+    if (client->swap.question == swap->answer)
         return;
     for (struct swap_gpu *gpu = swap->gpus; gpu < swap->gpus + SWAP_GPU_LIMIT; gpu++) {
         if (!gpu->size)
@@ -118,7 +118,7 @@ static void answer_question(const struct client *client, int64_t now)
         gpu->others_movable = supply.movable;
         gpu->largest_other = supply.largest;
     }
-    swap->answer = question;
+    swap->answer = client->swap.question;
 }
 
 static void order_out(struct client *client, const struct want *want, uint64_t bytes, int64_t now)
@@ -261,18 +261,12 @@ static bool serve(struct client *client, int64_t now)
     return ruling <= RULING_WAIT;
 }
 
-static bool wants_gpu(const struct client *client, const uint8_t *uuid)
-{
-    const struct swap_gpu *gpu = wants_room(client) ? swap_gpu_of(client, uuid) : NULL;
-    return gpu && client->account->swap.wanted_gpus >> (gpu - client->account->swap.gpus) & 1;
-}
-
 static bool is_held_up(const struct client *client)
 {
     struct want want;
     for (const struct client *other = clients_first(); other; other = other->next)
         for (unsigned i = 0; other->swap.holds_gpus && i < SWAP_GPU_LIMIT; i++)
-            if (want_of(client, i, &want) && wants_gpu(other, want.uuid))
+            if (want_of(client, i, &want) && wanted_gpu(other, want.uuid))
                 return true;
     return false;
 }
@@ -312,17 +306,26 @@ static void serve_requests(int64_t now)
     }
 }
 
-static void mark_contention(const struct client *client, bool any_granted)
+static void exchange(int64_t now)
 {
-    for (struct swap_gpu *gpu = client->account->swap.gpus;
-         gpu < client->account->swap.gpus + SWAP_GPU_LIMIT; gpu++) {
-        const struct client *other = gpu->size && any_granted ? clients_first() : NULL;
-        while (other &&
-               (other == client || !other->swap.granted_at || !wants_gpu(other, gpu->uuid)))
-            other = other->next;
-        if (gpu->is_contended != (other != NULL))
-            gpu->is_contended = other != NULL;
+    bool anyone_is_out = false;
+    for (struct client *client = clients_first(); client; client = client->next) {
+        hear_of_order(client, now);
+        hear_of_request(client, now);
+        anyone_is_out |=
+            wants_room(client) || client->swap.is_leaving || swapped_bytes(&client->account->swap);
     }
+    for (const struct client *client = clients_first(); client; client = client->next) {
+        struct account_swap *swap = &client->account->swap;
+        if (swap_size)
+            swap->size = swap_size;
+        if (atomic_exchange(&swap->anyone_is_out, anyone_is_out) < anyone_is_out)
+            suspension_wake(&client->account->suspension);
+    }
+    serve_requests(now);
+    swap_space_step();
+    if (anyone_is_out)
+        loop_wake_by(now + SWAP_PULSE_NS);
 }
 
 // Workers that it took over from a server with swap still look to it, even if it has none.
@@ -330,36 +333,16 @@ void swap_step(void)
 {
     int64_t now = clock_ns();
     bool is_on = swap_size;
-    bool anyone_is_out = false;
     for (struct client *client = clients_first(); client; client = client->next) {
         count_for_tenant(client);
         client->swap.awaits_others = false;
+        client->swap.question = client->account->swap.question;
+        client->account->swap.manager_seen = now;
         is_on |= client->account->swap.size != 0;
     }
-    if (!is_on)
-        return;
-    for (struct client *client = clients_first(); client; client = client->next) {
-        hear_of_order(client, now);
-        hear_of_request(client, now);
+    if (is_on)
+        exchange(now);
+    earmarks_update();
+    for (const struct client *client = clients_first(); client; client = client->next)
         answer_question(client, now);
-        anyone_is_out |=
-            wants_room(client) || client->swap.is_leaving || swapped_bytes(&client->account->swap);
-    }
-    for (const struct client *client = clients_first(); client; client = client->next) {
-        struct account_swap *swap = &client->account->swap;
-        swap->manager_seen = now;
-        if (swap_size)
-            swap->size = swap_size;
-        if (atomic_exchange(&swap->anyone_is_out, anyone_is_out) < anyone_is_out)
-            suspension_wake(&client->account->suspension);
-    }
-    serve_requests(now);
-    bool any_granted = false;
-    for (const struct client *client = clients_first(); client; client = client->next)
-        any_granted |= client->swap.granted_at != 0;
-    for (const struct client *client = clients_first(); client; client = client->next)
-        mark_contention(client, any_granted);
-    swap_space_step();
-    if (anyone_is_out)
-        loop_wake_by(now + SWAP_PULSE_NS);
 }

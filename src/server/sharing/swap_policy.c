@@ -19,6 +19,13 @@ struct swap_gpu *swap_gpu_of(const struct client *client, const uint8_t uuid[SWA
     return NULL;
 }
 
+const struct swap_gpu *wanted_gpu(const struct client *client, const uint8_t uuid[SWAP_UUID_BYTES])
+{
+    const struct account_swap *swap = &client->account->swap;
+    const struct swap_gpu *gpu = swap_gpu_of(client, uuid);
+    return gpu && swap->wanted_gpus >> (gpu - swap->gpus) & 1 ? gpu : NULL;
+}
+
 bool want_of(const struct client *client, unsigned index, struct want *want)
 {
     const struct account_swap *swap = &client->account->swap;

@@ -17,6 +17,9 @@ static inline bool wants_room(const struct client *client)
     return client->swap.request & 1;
 }
 
+// Null unless its latest request is for that GPU.
+const struct swap_gpu *wanted_gpu(const struct client *client, const uint8_t uuid[SWAP_UUID_BYTES]);
+
 // False if it has no such want. `index` is below SWAP_GPU_LIMIT.
 bool want_of(const struct client *client, unsigned index, struct want *want);
 

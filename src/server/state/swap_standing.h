@@ -14,6 +14,8 @@ struct swap_standing {
     bool keeps_turn;    // it asked during its own turn, which does not begin anew for that
     bool is_judged, holds_gpus, awaits_others; // in this step
 
+    uint32_t question; // as this step began, so the answer covers all that the worker did before it
+
     int64_t turn_began;
     int64_t patience_ns; // after how long without a call it counts as idle
 

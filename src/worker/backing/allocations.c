@@ -2,10 +2,6 @@
 
 #include <stdlib.h>
 
-#include "worker/backing/digests.h"
-
-#define GUESS_LIMIT 4 // each asks for four times as much, up to half of the GPU
-
 _Atomic size_t retired_count;
 
 static struct allocation *retired; // the latest first
@@ -155,47 +151,6 @@ bool retired_release_all(bool is_idle)
     blocks_unlock();
     quiet_end(quiet);
     return any;
-}
-
-static bool release_own_surplus(void)
-{
-    return retired_count && retired_release_all(false);
-}
-
-bool find_room(CUdevice device, unsigned attempt)
-{
-    if (release_own_surplus())
-        return true;
-    const struct backing_gpu *gpu = swap_is_on() && room_source ? backing_gpu(device) : NULL;
-    uint64_t guess = gpu && attempt < GUESS_LIMIT ? gpu->figures->size / 128 << 2 * attempt : 0;
-    guess = guess ? min_u64(guess, reclaimable_on(device)) : 0;
-    return guess && room_source->await(device, guess, true);
-}
-
-// The driver needs a little besides, so each new try asks for more.
-CUresult with_room(CUdevice device, uint64_t size, CUresult (*make)(void *job), void *job)
-{
-    const struct backing_gpu *gpu = backing_gpu(device);
-    bool swaps = swap_is_on() && room_source && size <= gpu->figures->size;
-    if (swaps && gpu->figures->is_contended)
-        room_source->await(device, size, false);
-    for (uint64_t margin = 0;;) {
-        struct quiet quiet = quiet_begin();
-        blocks_lock();
-        if (swaps)
-            digests_prepare(device);
-        CUresult result = make(job);
-        blocks_unlock();
-        quiet_end(quiet);
-        if (result != CUDA_ERROR_OUT_OF_MEMORY)
-            return result;
-        if (release_own_surplus())
-            continue;
-        if (!swaps || margin > 64 * gpu->piece_bytes ||
-            !room_source->await(device, round_up(size, FRAME_BYTES) + margin, false))
-            return result;
-        margin = margin ? 2 * margin : FRAME_BYTES;
-    }
 }
 
 void allocations_add_device(CUdevice device)

@@ -37,12 +37,6 @@ struct allocation {
 
 extern _Atomic size_t retired_count;
 
-// Takes the lock for `make`, which it runs again whenever it has got more room.
-CUresult with_room(CUdevice device, uint64_t size, CUresult (*make)(void *job), void *job);
-
-// Needs no lock. For a call of unknown cost that ran out of memory: whether to try it again.
-bool find_room(CUdevice device, unsigned attempt);
-
 CUresult allocation_create(struct allocation **made, CUdevice device, uint64_t size);
 
 // Gives addresses to a block, whose reference it takes over whatever the result.

@@ -3,6 +3,7 @@
 
 #include "worker/backing/allocations.h"
 #include "worker/backing/moves.h"
+#include "worker/backing/shortage.h"
 #include "worker/backing/waits.h"
 
 static void note_end(const struct object *object)
@@ -24,6 +25,24 @@ bool backing_retries(CUdevice device, unsigned attempt)
 {
     return (device != CURRENT_DEVICE || !native_driver->cuCtxGetDevice(&device)) &&
            find_room(device, attempt);
+}
+
+CUresult backing_expect_context(struct backing_call *call, CUdevice device)
+{
+    (void)call;
+    find_room_for_context(device);
+    return CUDA_SUCCESS;
+}
+
+CUresult backing_expect_primary(struct backing_call *call, CUdevice device)
+{
+    return primary_context_if_active(device) ? CUDA_SUCCESS : backing_expect_context(call, device);
+}
+
+CUresult backing_expect_memory(uint64_t size)
+{
+    await_restores(size);
+    return CUDA_SUCCESS;
 }
 
 void backing_add_device(CUdevice device)

@@ -20,6 +20,9 @@ bool backing_retries(CUdevice device, unsigned attempt);
          ((result) = (call)) == CUDA_ERROR_OUT_OF_MEMORY && backing_retries(device, attempt);)     \
     attempt++
 
+CUresult backing_expect_context(struct backing_call *call, CUdevice device);
+CUresult backing_expect_primary(struct backing_call *call, CUdevice device);
+CUresult backing_expect_memory(uint64_t size);
 void backing_add_device(CUdevice device);
 void backing_add_peer(CUcontext owner);
 CUresult backing_expect_capture(struct backing_call *call);

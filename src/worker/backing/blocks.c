@@ -44,11 +44,8 @@ struct block *block_new(const CUmemAllocationProp *properties, uint64_t size, ui
 // To find out piece by piece would leave the neighbours no memory for a moment.
 static bool is_beyond_reach(CUdevice device, uint64_t size)
 {
-    CUdevice current;
-    size_t available;
-    size_t total;
-    return !native_driver->cuCtxGetDevice(&current) && current == device &&
-           !native_driver->cuMemGetInfo_v2(&available, &total) && size > available;
+    uint64_t available;
+    return read_free(device, &available) && size > available;
 }
 
 CUresult block_create(struct block **made, const CUmemAllocationProp *properties, uint64_t size,

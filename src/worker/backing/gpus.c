@@ -3,11 +3,11 @@
 #include <pthread.h>
 
 const struct room_source *room_source;
+_Atomic int backing_gpu_count;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct backing_gpu gpus[SWAP_GPU_LIMIT];
 static atomic_bool is_known[SWAP_GPU_LIMIT];
-static _Atomic int device_count;
 
 static bool has(CUdevice device, CUdevice_attribute attribute)
 {
@@ -25,7 +25,7 @@ static bool survey(struct backing_gpu *gpu, CUdevice device)
         native_driver->cuDeviceGetUuid_v2(&uuid, device) ||
         native_driver->cuDeviceTotalMem_v2(&size, device))
         return false;
-    device_count = count;
+    backing_gpu_count = (int)min_u64((unsigned)count, SWAP_GPU_LIMIT);
     gpu->properties = (CUmemAllocationProp){
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,
         .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
@@ -67,7 +67,15 @@ const struct backing_gpu *backing_gpu(CUdevice device)
 bool backs_memory_on(CUdevice device)
 {
     const struct backing_gpu *gpu = backing_gpu(device);
-    return gpu && gpu->can_back && (device_count == 1 || swap_is_on());
+    return gpu && gpu->can_back && (backing_gpu_count == 1 || swap_is_on());
+}
+
+bool read_free(CUdevice device, uint64_t *available)
+{
+    CUdevice current;
+    size_t total;
+    return !native_driver->cuCtxGetDevice(&current) && current == device &&
+           !native_driver->cuMemGetInfo_v2(available, &total);
 }
 
 uint64_t reclaimable_on(CUdevice device)
@@ -79,12 +87,9 @@ uint64_t reclaimable_on(CUdevice device)
 CUresult check_sharing(CUdevice device, uint64_t bytes)
 {
     const struct swap_gpu *figures = &own_account->swap.gpus[device];
-    CUdevice current;
-    size_t available;
-    size_t total;
+    uint64_t available;
     if (!bytes || !swap_is_on() || !room_source || !room_source->ask() || !figures->largest_other ||
-        native_driver->cuCtxGetDevice(&current) || current != device ||
-        native_driver->cuMemGetInfo_v2(&available, &total) ||
+        !read_free(device, &available) ||
         available + figures->movable + figures->others_movable >= figures->largest_other + bytes)
         return CUDA_SUCCESS;
     // This stream leads to the client's.

@@ -13,6 +13,9 @@ struct backing_gpu {
 // Null if there is no such device.
 const struct backing_gpu *backing_gpu(CUdevice device);
 
+// Zero until one has been asked for.
+extern _Atomic int backing_gpu_count;
+
 static inline bool swap_is_on(void)
 {
     return own_account->swap.size;
@@ -30,6 +33,9 @@ struct room_source {
 };
 
 extern const struct room_source *room_source;
+
+// False unless the current context is on that device.
+bool read_free(CUdevice device, uint64_t *available);
 
 // What other clients could free for this one.
 uint64_t reclaimable_on(CUdevice device);

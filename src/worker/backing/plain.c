@@ -1,6 +1,7 @@
 // Memory from cuMemAlloc, and the answers that make an allocation pass for the driver's own.
 #include "worker/backing/allocations.h"
 #include "worker/backing/backing.h"
+#include "worker/backing/shortage.h"
 #include "worker/backing/waits.h"
 #include "worker/core/status.h"
 

@@ -4,6 +4,7 @@
 
 #include "worker/backing/allocations.h"
 #include "worker/backing/backing.h"
+#include "worker/backing/shortage.h"
 
 static struct pool *pools; // only those that no other process can see, and that have no size limit
 

@@ -4,6 +4,7 @@
 #include "base/handle_map.h"
 #include "worker/backing/allocations.h"
 #include "worker/backing/backing.h"
+#include "worker/backing/shortage.h"
 
 typedef CUmemGenericAllocationHandle memory_handle;
 

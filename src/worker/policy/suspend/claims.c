@@ -5,7 +5,7 @@
 #include "worker/policy/suspend/gate.h"
 
 #define MANAGER_SILENCE_NS (3 * NS_PER_S) // it may wait two seconds for NVML
-#define LONGEST_USE_NS NS_PER_S           // of a claim that was met
+#define LONGEST_USE_NS (3 * NS_PER_S)     // of a claim that was met
 #define ANSWER_POLL_US 50
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -14,23 +14,28 @@ static struct claim claim;
 static int64_t settled_at;
 static _Thread_local unsigned own_serial;
 
-bool manager_is_there(int64_t since)
+static bool manager_is_heard(int64_t since)
 {
     static _Atomic int64_t fell_silent_at = -1;
     int64_t seen = own_account->swap.manager_seen;
     if (clock_ns() - (seen > since ? seen : since) > MANAGER_SILENCE_NS)
         fell_silent_at = seen;
-    return swap_is_on() && seen != fell_silent_at;
+    return seen != fell_silent_at;
 }
 
-static bool ask_manager(void)
+bool manager_is_there(int64_t since)
+{
+    return swap_is_on() && manager_is_heard(since);
+}
+
+bool ask_manager(void)
 {
     struct account_swap *swap = &own_account->swap;
     uint32_t question = ++swap->question;
     int64_t asked = clock_ns();
     doorbell_ring();
     while ((int32_t)(swap->answer - question) < 0) {
-        if (!manager_is_there(asked))
+        if (!manager_is_heard(asked))
             return false;
         usleep(ANSWER_POLL_US);
     }

@@ -25,3 +25,6 @@ void claim_settle(enum claim_state state);
 
 // Whether there is a manager that swaps, and it has been heard from since `since` or lately.
 bool manager_is_there(int64_t since);
+
+// Waits until the manager has acted on all that is in the account. False if there is none.
+bool ask_manager(void);

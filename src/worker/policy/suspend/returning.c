@@ -16,6 +16,7 @@
 #define TURN_POLL_NS (20 * NS_PER_MS)
 #define ROOM_POLL_NS (100 * NS_PER_MS)
 #define LONG_WAIT_NS (40 * NS_PER_S) // longer than a turn; then the program is told
+#define STEADY_ROOM_NS NS_PER_S
 #define STALL_LIMIT 2
 #define STALL_MEMORY_NS NS_PER_S
 
@@ -27,6 +28,8 @@ int64_t returned_at;
 
 static struct {
     int64_t began, counted_to, progressed;
+    const char *driver_file;
+    int64_t crowded_at; // when there was last no room for its contexts
     unsigned claim_serial;
     uint64_t claim_base; // what was free or delivered when the claim was first seen
     unsigned stalls;     // steps that brought nothing back although there seemed to be room
@@ -47,7 +50,7 @@ static uint32_t wanted_devices(const struct claim *claim)
     return devices;
 }
 
-// Without a context it cannot see what is free, and goes by what the manager has delivered.
+// With neither a context nor NVML it cannot see what is free, and goes by what others have freed.
 static uint64_t claim_need(const struct claim *claim, bool sees, uint64_t *available)
 {
     if (!sees)
@@ -73,20 +76,27 @@ static struct lack measure(const struct claim *claim, int64_t now)
         struct swap_gpu *gpu = &swap->gpus[device];
         uint64_t contexts = 0;
         uint64_t available = 0;
+        bool is_claimed = claim->state == CLAIM_PENDING && claim->device == device;
         bool sees = is_suspended ? room_read(device, &contexts, &available)
-                                 : moves_read_free(device, &available);
+                                 : moves_read_free(device, &available) ||
+                                       (is_claimed &&
+                                        room_read_free(request.driver_file, device, &available));
         uint64_t need = sees ? contexts + gpu->swapped : is_suspended;
         lack.for_contexts |= is_suspended && (!sees || contexts > available);
-        if (claim->state == CLAIM_PENDING && claim->device == device)
+        if (is_claimed)
             need += claim_need(claim, sees, &available);
         uint64_t shortfall = sub_sat(need, available);
         if (!shortfall && gpu->swapped && request.stalls >= STALL_LIMIT)
             shortfall = piece_bytes_for(gpu->size);
         if (shortfall)
             room_name_crowded(device, need);
+        gpu->needed =
+            need + (claim->state == CLAIM_MET && claim->device == device ? claim->bytes : 0);
         gpu->shortfall = shortfall;
         lack.of_anything |= shortfall != 0;
     }
+    if (lack.for_contexts)
+        request.crowded_at = clock_ns();
     swap->wanted_gpus = devices;
     swap->allocates = claim->state == CLAIM_PENDING;
     swap->measured_at = now;
@@ -107,16 +117,29 @@ void return_end(void)
     if (!is_posted())
         return;
     count_wait();
+    nvml_stop();
     own_account->swap.request++;
     doorbell_ring();
 }
 
-static bool restore(void)
+// A process outside culvert that has just given up the room may be about to take it again.
+static bool room_is_steady(uint32_t devices)
 {
-    struct account_suspension *shared = &own_account->suspension;
+    EACH_DEVICE(device, devices)
+    if (own_account->swap.gpus[device].delivered)
+        return true;
+    return !request.crowded_at || clock_ns() - request.crowded_at > STEADY_ROOM_NS;
+}
+
+// What is free counts only once the manager has told the other workers to leave it.
+static bool restore(const struct claim *claim)
+{
+    own_account->suspension.state = STATE_RESUMING;
+    ask_manager();
+    if (measure(claim, clock_ns()).for_contexts)
+        return false;
     nvml_stop();
     gate_postpone(false);
-    shared->state = STATE_RESUMING;
     if (!checkpoint_restore()) {
         gate_postpone(true);
         return false;
@@ -172,7 +195,7 @@ static bool may_take_room_alone(struct lack lack, uint32_t devices)
     return false;
 }
 
-int64_t return_step(void)
+int64_t return_step(const char *driver_file)
 {
     struct account_swap *swap = &own_account->swap;
     struct claim claim = claim_now();
@@ -184,7 +207,8 @@ int64_t return_step(void)
             return NEVER;
     }
     if (!is_posted()) {
-        request = (__typeof__(request)){.began = now, .counted_to = now, .progressed = now};
+        request = (__typeof__(request)){
+            .began = now, .counted_to = now, .progressed = now, .driver_file = driver_file};
         EACH_DEVICE(device, UINT32_MAX)
         swap->gpus[device].delivered = 0;
         measure(&claim, now);
@@ -197,7 +221,8 @@ int64_t return_step(void)
 
     bool is_managed = manager_is_there(request.began);
     if (claim.state == CLAIM_PENDING && (!is_managed || swap->refused == swap->request)) {
-        swap->gpus[claim.device].is_contended &= is_managed;
+        if (!is_managed)
+            swap->gpus[claim.device].earmarked = 0;
         return_end();
         claim_settle(CLAIM_REFUSED);
         return 0;
@@ -213,9 +238,9 @@ int64_t return_step(void)
         return wait_for_room(ROOM_POLL_NS);
     if (is_suspended) {
         swap->measured_at = now;
-        if (lack.for_contexts)
+        if (lack.for_contexts || !room_is_steady(swap->wanted_gpus))
             return wait_for_room(TURN_POLL_NS);
-        return restore() ? 0 : wait_for_room(ROOM_POLL_NS);
+        return restore(&claim) ? 0 : wait_for_room(ROOM_POLL_NS);
     }
     if (swapped_bytes(swap)) {
         bool has_moved = bring_memory_back(!lack.of_anything);
@@ -226,6 +251,7 @@ int64_t return_step(void)
     swap->measured_at = now;
     if (lack.of_anything)
         return wait_for_room(EXCHANGE_POLL_NS);
+    nvml_stop();
     admit_calls();
     if (claim.state == CLAIM_PENDING)
         claim_settle(CLAIM_MET);

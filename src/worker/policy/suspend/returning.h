@@ -5,7 +5,7 @@
 
 // Does what can be done now. Returns how long to rest before the next step, or NEVER once the
 // client is wholly on the GPU and has no claim.
-int64_t return_step(void);
+int64_t return_step(const char *driver_file);
 
 // For when nothing is wanted any more.
 void return_end(void);

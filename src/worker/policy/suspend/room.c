@@ -97,6 +97,15 @@ bool room_read(unsigned device, uint64_t *needed, uint64_t *available)
     return true;
 }
 
+bool room_read_free(const char *driver_file, unsigned device, uint64_t *available)
+{
+    struct gpu gpu;
+    if (!driver_file || !nvml_load(driver_file) || !survey(&gpu, (CUdevice)device))
+        return false;
+    *available = gpu.before.free;
+    return true;
+}
+
 uint32_t room_devices(void)
 {
     uint32_t devices = 0;

@@ -17,5 +17,8 @@ uint32_t room_devices(void);
 // What a restore needs on the GPU, and what is free there. Call nvml_stop before the restore.
 bool room_read(unsigned device, uint64_t *needed, uint64_t *available);
 
+// For a worker that is not suspended, but has no context there. Call nvml_stop afterwards.
+bool room_read_free(const char *driver_file, unsigned device, uint64_t *available);
+
 // Tells the manager of a GPU that has too little.
 void room_name_crowded(unsigned device, uint64_t needed);

@@ -87,10 +87,8 @@ static int64_t return_if_wanted(void)
     bool is_wanted =
         told_to_resume || gate_has_waiters() || claim == CLAIM_PENDING || claim == CLAIM_MET;
     int64_t rest = NEVER;
-    if (is_wanted && !shared->held && stay <= 0) {
-        queue_open(driver_path);
-        rest = return_step();
-    }
+    if (is_wanted && !shared->held && stay <= 0)
+        rest = return_step(queue_open(driver_path));
     if (rest == NEVER)
         return_end();
     if (told_to_resume && gate_admission() == ADMITS_ALL) {
