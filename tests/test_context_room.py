@@ -77,7 +77,7 @@ def start(start_server, short_path):
     }
 
     def start(left, *options):
-        server = start_server(*options, env=machine)
+        server = start_server(*options, env=machine | {"CULVERT_LOG": "info"})
         outsider = Holder(server, machine | {"LD_LIBRARY_PATH": str(server.build.sim_dir)})
         assert outsider(f"start() or leave({left})") == 0
         return server, outsider
@@ -100,6 +100,15 @@ def test_room_is_made_before_the_first_try_at_a_context(start, way, movable):
     assert first(f"start() or take({movable})") == 0
     assert Holder(server)(f"{way}()") == 0
     assert 120 <= first.row()["memory_swapped"] >> 20 <= 400
+
+
+@pytest.mark.concurrent
+def test_clients_that_start_at_once_and_fill_the_gpu_all_get_contexts(start):
+    server, _ = start(4 * CONTEXT + 300, "--swap=1G")
+    clients = [Holder(server) for _ in range(4)]
+    for client in clients:
+        client.tell("start() or sum(take(50) for _ in range(4))")
+    assert [client.hear() for client in clients] == [0] * 4
 
 
 def test_a_context_that_fits_moves_nobody(start):
@@ -126,6 +135,16 @@ def test_a_neighbour_cannot_take_the_room_of_a_restore(start, options, greed):
     client.await_state("resuming")
     assert neighbour(greed) == OUT_OF_MEMORY
     assert client.hear() == 0
+
+
+@pytest.mark.parametrize("options", [[], ["--swap=64M"]], ids=["alone", "swap"])
+def test_a_warm_worker_gives_way_to_a_client_and_stays_out_of_its_restore(start, options):
+    server, outsider = start(4 * CONTEXT, "--warm=1", *options)
+    wait_until(lambda: server.log().count("is ready") == 1, "a worker is warm")
+    assert outsider("leave(300)") == 0
+    client = suspended(server)
+    wait_until(lambda: server.log().count("is ready") == 2, "another has taken the room")
+    assert client("take(1)") == 0
 
 
 def test_a_restore_does_not_trust_room_that_was_free_for_a_moment(start):

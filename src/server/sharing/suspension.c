@@ -5,6 +5,7 @@
 #include "protocol/host_usage.h"
 #include "server/sharing/host_usage.h"
 #include "server/sharing/swap_space.h"
+#include "server/sharing/warm.h"
 #include "server/state/gpus.h"
 
 #define IDLE_NS NS_PER_S // a client must be as idle as this to give up its room
@@ -244,7 +245,8 @@ static bool may_hold_memory_on(const struct client *client, unsigned gpu)
                                         : gpus_list_names(client->devices, &survey->gpus[gpu]);
 }
 
-// The one that has been idle longest gives way. If that is not enough, the next does.
+// Warm workers give way, and then the client that has been idle longest. If that is not enough, the
+// next does.
 static void make_room_for(const struct client *waiter)
 {
     const struct survey *survey = gpus_survey();
@@ -261,7 +263,8 @@ static void make_room_for(const struct client *waiter)
             time_until_idle(other, IDLE_NS, RETRY_NS) <= 0 && may_hold_memory_on(other, gpu) &&
             (!idlest || idle_time(other) > idle_time(idlest)))
             idlest = other;
-    if (!idlest || (gpu < survey->count && survey->gpus[gpu].free >= shared->needed_bytes))
+    if ((gpu < survey->count && survey->gpus[gpu].free >= shared->needed_bytes) ||
+        warm_give_way() || !idlest)
         return;
     log_info("suspending idle client %d to make room for client %d", idlest->worker,
              waiter->worker);

@@ -3,6 +3,7 @@
 #include "server/sharing/earmarks.h"
 #include "server/sharing/suspension.h"
 #include "server/sharing/swap_policy.h"
+#include "server/sharing/warm.h"
 
 #define EXCHANGE_POLL_NS NS_PER_MS
 #define TURN_POLL_NS (5 * NS_PER_MS)
@@ -208,7 +209,7 @@ static enum ruling judge_want(const struct want *want, int64_t now)
         (want->bytes > min_u64(supply.movable, swap_left_for(client)) ||
          (want->bytes > supply.willing && now - client->swap.asked_at > LONGEST_ALLOCATION_NS)))
         return RULING_REFUSE;
-    if (want->bytes > supply.movable)
+    if (want->bytes > supply.movable && !warm_give_way())
         suspend_for(want, want->bytes - supply.movable, now);
     return want->bytes > supply.willing ? RULING_STAND_ASIDE
            : want->bytes > supply.ready ? RULING_WAIT

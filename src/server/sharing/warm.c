@@ -6,12 +6,14 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "server/state/clients.h"
 #include "server/state/gpus.h"
 
 // Start-ups take turns in the kernel driver. So workers warm up one at a time, and only once the
 // latest client has had time for its own start, unless clients keep coming.
 #define QUIET_NS (1 * NS_PER_S)
 #define LONGEST_POSTPONEMENT_NS (5 * NS_PER_S)
+#define ENDING_NS (500 * NS_PER_MS) // until the memory of a context has come free
 #define FIRST_BACK_OFF_NS (1 * NS_PER_S)
 #define LONGEST_BACK_OFF_NS (64 * NS_PER_S)
 
@@ -137,8 +139,29 @@ static void start_one(void)
         note_failure(problem);
 }
 
+static bool anyone_wants_room(void)
+{
+    const struct client *client = clients_first();
+    while (client && !(client->account->swap.request & 1))
+        client = client->next;
+    return client;
+}
+
+bool warm_give_way(void)
+{
+    static int64_t free_at;
+    if (ready_count && clock_ns() >= free_at) {
+        log_info("ending warm worker %d, since a client needs its room", ready[0].pid);
+        forget_ready(0);
+        free_at = clock_ns() + ENDING_NS;
+    }
+    return clock_ns() < free_at;
+}
+
 void warm_step(void)
 {
+    if (clock_ns() >= next_start() && anyone_wants_room())
+        quiet_at = clock_ns() + QUIET_NS;
     if (clock_ns() >= next_start())
         start_one();
     loop_wake_by(next_start());
