@@ -7,7 +7,7 @@ import sys
 import pytest
 from harness import PATIENCE, finish, wait_until
 
-GPU, CONTEXT = 17 << 10, 520
+CONTEXT = 520
 OUT_OF_MEMORY, UNAVAILABLE = 2, 46
 
 # It touches none of its memory, so a large GPU costs the host nothing.
@@ -69,7 +69,6 @@ class Holder:
 def start(start_server, short_path):
     """Returns a server, and a process outside it that leaves so much of its GPU."""
     machine = {
-        "CULVERT_SIM_MEBIBYTES": str(GPU),
         "CULVERT_SIM_MACHINE": str(short_path),
         "CULVERT_SIM_CONTEXT_COST": "1",
         "CULVERT_SIM_ONE_CONTEXT_TRY": "1",
@@ -99,7 +98,7 @@ def test_room_is_made_before_the_first_try_at_a_context(start, way, movable):
     first = Holder(server)
     assert first(f"start() or take({movable})") == 0
     assert Holder(server)(f"{way}()") == 0
-    assert 120 <= first.row()["memory_swapped"] >> 20 <= 400
+    assert 120 <= first.row()["memory_swapped"] >> 20 <= 600
 
 
 @pytest.mark.concurrent
@@ -112,7 +111,7 @@ def test_clients_that_start_at_once_and_fill_the_gpu_all_get_contexts(start):
 
 
 def test_a_context_that_fits_moves_nobody(start):
-    server, _ = start(CONTEXT + 100 + 600, "--swap=256M")
+    server, _ = start(CONTEXT + 100 + 700, "--swap=256M")
     first = Holder(server)
     assert first("start() or take(100)") == 0
     assert Holder(server)("start()") == 0

@@ -8,7 +8,7 @@
 
 #define GUESS_LIMIT 4             // each asks for four times as much, up to half of the GPU
 #define LARGEST_CONTEXT_BYTES GIB // one takes a little over half of that on an H100
-#define CONTEXTS_PER_GPU 32       // and less than this part of a small GPU
+#define CONTEXTS_PER_GPU 24       // and less than this part of a small GPU
 #define LONGEST_RESTORE_NS (3 * NS_PER_S)
 #define STALE_EARMARK_NS (60 * NS_PER_S) // for which they are ignored after one has outlasted that
 #define RESTORE_POLL_US 1000
