@@ -20,6 +20,7 @@ from typing import Any
 
 MODEL = Path(__file__).with_name("swap_model.py")
 GIB = 1 << 30
+IDLE_SECONDS = 2  # in which a client gets its swap ahead
 CLEARING_SECONDS = 1  # the driver clears freed memory, and copies to the GPU slow down meanwhile
 
 
@@ -106,15 +107,16 @@ def measure_return(bench: Bench) -> None:
             name = "swap in and read" if pause else "swap in, just after a large free"
             bench.report(name, seconds, row["memory_swapped"])
         model.end()
-    with bench.models(1) as (model,):
-        model.ask("load", 20, 1)
-        worker = bench.row(model)["id"]
-        for again in ("", " again"):
-            for verb in ("suspend", "resume"):
-                began = time.perf_counter()
-                bench.command(verb, worker)
-                bench.report(verb + again, time.perf_counter() - began, 20 * GIB)
-            expect(model.ask("serve", 1), answer)
+    for pause, rounds in ((0, [", just after loading"]), (IDLE_SECONDS, ["", " again"])):
+        with bench.models(1) as (model,):
+            model.ask("load", 20, 1)
+            worker = bench.row(model)["id"]
+            time.sleep(pause)
+            for name in rounds:
+                for verb in ("suspend", "resume"):
+                    seconds = timed(partial(bench.command, verb, worker))
+                    bench.report(verb + name, seconds, 20 * GIB)
+                expect(model.ask("serve", 1), answer)
 
 
 def measure_switches(bench: Bench, pair: list[Model], order: str, name: str) -> None:

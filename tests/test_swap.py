@@ -311,6 +311,23 @@ def resident_mebibytes(pid):
     return int(line.split()[1]) >> 10
 
 
+@pytest.mark.parametrize("then", ["nothing", "capture", "suspend"])
+def test_an_idle_client_gets_swap_ahead_and_gives_it_up_for_another(start_server, short_path, then):
+    server = start_server("--swap=100M", env=settings(short_path))
+    idle = Swapper(server)
+    worker = idle.row()["id"]
+    before = resident_mebibytes(worker)
+    assert idle("plain 100 1") == "done"
+    wait_until(lambda: resident_mebibytes(worker) >= before + 100, "it is handed over")
+    assert idle("free", "plain 4 2") == "done"
+    if then == "suspend":
+        culvert(server, then, worker)
+    else:
+        assert idle(then) == "done"
+    first, second = Swapper(server, "plain 100 3"), Swapper(server, "plain 100 4")
+    assert first("check") == second("check") == "done"
+
+
 def test_the_server_holds_the_swap_that_clients_do_not(server):
     wait_until(lambda: resident_mebibytes(server.process.pid) >= SWAP, "it is set aside")
     whole = resident_mebibytes(server.process.pid)

@@ -43,6 +43,7 @@ struct account_swap {
     _Atomic uint32_t anyone_is_out; // so the worker must notice if the manager goes
     _Atomic uint64_t server;        // the same for all its workers, and for its successor's
     _Atomic uint64_t host_allowed;  // past this, the worker gives up copies that it can spare
+    _Atomic uint64_t host_offered;  // more to take ahead of need; the worker then clears this
     _Atomic uint32_t only_if_idle;
     _Atomic uint32_t order;   // a serial
     _Atomic uint32_t granted; // the request that may take room now
@@ -72,4 +73,13 @@ static inline uint64_t swapped_bytes(const struct account_swap *swap)
     for (unsigned i = 0; i < SWAP_GPU_LIMIT; i++)
         sum += min_u64(swap->gpus[i].swapped, TIB);
     return sum;
+}
+
+// The unit in which host memory is offered. Zero until the worker uses a GPU.
+static inline uint64_t offer_unit(const struct account_swap *swap)
+{
+    uint64_t largest = 0;
+    for (unsigned i = 0; i < SWAP_GPU_LIMIT; i++)
+        largest = max_u64(largest, swap->gpus[i].size);
+    return largest ? piece_bytes_for(largest) : 0;
 }

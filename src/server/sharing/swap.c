@@ -310,11 +310,12 @@ static void serve_requests(int64_t now)
 static void exchange(int64_t now)
 {
     bool anyone_is_out = false;
+    bool anyone_waits = false;
     for (struct client *client = clients_first(); client; client = client->next) {
         hear_of_order(client, now);
         hear_of_request(client, now);
-        anyone_is_out |=
-            wants_room(client) || client->swap.is_leaving || swapped_bytes(&client->account->swap);
+        anyone_waits |= wants_room(client) || client->swap.is_leaving;
+        anyone_is_out |= anyone_waits || swapped_bytes(&client->account->swap);
     }
     for (const struct client *client = clients_first(); client; client = client->next) {
         struct account_swap *swap = &client->account->swap;
@@ -324,6 +325,8 @@ static void exchange(int64_t now)
             suspension_wake(&client->account->suspension);
     }
     serve_requests(now);
+    if (!anyone_waits)
+        swap_space_offer(now);
     swap_space_step();
     if (anyone_is_out)
         loop_wake_by(now + SWAP_PULSE_NS);

@@ -13,6 +13,8 @@
 #define HOST_RESERVE_BYTES (256 * MIB)
 #define HOST_RESERVE_SHARE 32    // a large machine keeps that part of its memory free instead
 #define REFILL_DELAY_NS NS_PER_S // what one worker frees, another is likely to take
+#define OFFER_UNITS 8            // at a time, so that an order never waits long
+#define OFFER_IDLE_NS (250 * NS_PER_MS)
 
 static char *reserve;
 static _Atomic uint64_t reserve_wanted;
@@ -113,8 +115,8 @@ struct swap_space swap_space_now(void)
     struct swap_space space = {0};
     for (const struct client *client = clients_first(); client; client = client->next) {
         space.needed += used_by(client) - min_u64(swap_spare_of(client), used_by(client));
-        space.taken +=
-            max_u64(used_by(client), client->swap.is_leaving ? client->swap.host_target : 0);
+        bool grows = client->swap.is_leaving || client->account->swap.host_offered;
+        space.taken += max_u64(used_by(client), grows ? client->swap.host_target : 0);
     }
     return space;
 }
@@ -149,6 +151,37 @@ static void allow(struct client *client, uint64_t bytes)
     if (atomic_exchange(&client->account->swap.host_allowed, bytes) != bytes &&
         bytes < used_by(client))
         suspension_wake(&client->account->suspension);
+}
+
+static uint64_t lacking_for_all_of(const struct client *client)
+{
+    const struct account_swap *swap = &client->account->swap;
+    uint64_t held = swapped_bytes(swap);
+    for (unsigned i = 0; i < SWAP_GPU_LIMIT; i++)
+        held += min_u64(swap->gpus[i].movable, LARGEST_FIGURE);
+    return sub_sat(held, used_by(client));
+}
+
+// The kernel takes longer to clear new pages than the bus takes to fill them.
+void swap_space_offer(int64_t now)
+{
+    uint64_t left = sub_sat(swap_usable(), swap_space_now().taken);
+    for (struct client *client = clients_first(); client; client = client->next) {
+        struct account_swap *swap = &client->account->swap;
+        uint64_t unit = offer_unit(swap);
+        if (!unit || left < unit || swap->host_offered || client->swap.is_leaving ||
+            client->account->suspension.state != STATE_RUNNING)
+            continue;
+        loop_wake_by(now + OFFER_IDLE_NS);
+        uint64_t bytes = min_u64(round_up(lacking_for_all_of(client), unit),
+                                 min_u64(left / unit, OFFER_UNITS) * unit);
+        if (bytes && !swap->uses_open && swap->last_use < now - OFFER_IDLE_NS) {
+            client->swap.host_target = used_by(client) + bytes;
+            swap->host_offered = bytes;
+            suspension_wake(&client->account->suspension);
+            return;
+        }
+    }
 }
 
 void swap_space_step(void)

@@ -15,7 +15,7 @@ uint64_t swap_usable(void);
 
 struct swap_space {
     uint64_t needed; // holds the only copies of something
-    uint64_t taken;  // with spare copies, and what orders under way will take
+    uint64_t taken;  // with spare copies, and what orders and offers under way will take
 };
 
 struct swap_space swap_space_now(void);
@@ -29,6 +29,9 @@ uint64_t swap_held_by(const struct client *client);
 // How much more workers may take now. Two clients can only change places with a little to spare, so
 // it goes up to `margin` past the size.
 uint64_t swap_space_left(uint64_t margin);
+
+// Hands a part of what nobody holds to an idle client, so that it can leave sooner.
+void swap_space_offer(int64_t now);
 
 // Has spare copies given up, as far as the requests that are granted need their room.
 void swap_space_step(void);

@@ -391,7 +391,7 @@ uint64_t moves_in(CUdevice device)
     return moved;
 }
 
-void moves_trim(uint64_t allowed)
+void moves_trim(uint64_t allowed, bool may_call_driver)
 {
     if (own_account->swap.host_used <= max_u64(allowed, own_account->swap.host_needed))
         return;
@@ -403,12 +403,16 @@ void moves_trim(uint64_t allowed)
             if (piece->copy && store_is_surplus(piece->copy, piece_frames(piece)))
                 piece_drop_copy(piece);
     blocks_unlock();
+    while (store_free_one_surplus(false))
+        ;
+    if (!may_call_driver)
+        return;
     // Unpinning waits for the context, which might spoil a capture.
     struct quiet quiet = quiet_begin();
     for (bool goes_on = true; goes_on; contexts_release()) {
         contexts_hold();
         if ((goes_on = captures_exclude())) {
-            goes_on = store_free_one_surplus();
+            goes_on = store_free_one_surplus(true);
             captures_admit();
         }
     }

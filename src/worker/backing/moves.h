@@ -15,6 +15,6 @@ uint64_t moves_in(CUdevice device);
 bool moves_read_free(CUdevice device, uint64_t *available);
 
 // Frees host memory past `allowed`, as far as that loses only spare copies.
-void moves_trim(uint64_t allowed);
+void moves_trim(uint64_t allowed, bool may_call_driver);
 
 void moves_forget_context(CUcontext context);

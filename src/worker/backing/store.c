@@ -27,7 +27,8 @@ static size_t free_frames;
 static struct {
     size_t slabs_wanted;
     uint64_t slab_bytes;
-    CUcontext context;
+    CUcontext context; // pins them, unless it is null
+    bool takes_pages;
     unsigned threads;
 } growth;
 
@@ -57,7 +58,7 @@ static char *map_huge_pages(uint64_t size)
     return bytes;
 }
 
-static struct slab *slab_new(uint64_t size, CUcontext context)
+static struct slab *slab_new(uint64_t size, bool takes_pages, CUcontext context)
 {
     struct slab *slab = calloc(1, sizeof *slab);
     if (!slab || !(slab->bytes = map_huge_pages(size))) {
@@ -66,12 +67,11 @@ static struct slab *slab_new(uint64_t size, CUcontext context)
     }
     slab->size = size;
     slab->free = all_frames_of(slab);
-    if (!context)
-        return slab;
     // Pinning would fault the pages in under the driver's lock.
-    for (uint64_t at = 0; at < size; at += PAGE_BYTES)
+    for (uint64_t at = 0; takes_pages && at < size; at += PAGE_BYTES)
         ((volatile char *)slab->bytes)[at] = 0;
-    pin(slab, context);
+    if (context)
+        pin(slab, context);
     return slab;
 }
 
@@ -81,10 +81,11 @@ static void grow(void)
     while (growth.slabs_wanted) {
         uint64_t size = growth.slab_bytes;
         CUcontext context = growth.context;
+        bool takes_pages = growth.takes_pages;
         growth.slabs_wanted--;
         own_account->swap.host_used += size;
         pthread_mutex_unlock(&lock);
-        struct slab *slab = slab_new(size, context);
+        struct slab *slab = slab_new(size, takes_pages, context);
         pthread_mutex_lock(&lock);
         if (slab) {
             slab->next = slabs;
@@ -111,18 +112,32 @@ static void *run_grower(void *context)
     return NULL;
 }
 
-void store_begin_growth(size_t frames, uint64_t slab_bytes, CUcontext context)
+// These two need the lock.
+static void start_growth(size_t slab_count, uint64_t slab_bytes, bool takes_pages,
+                         CUcontext context)
 {
-    pthread_mutex_lock(&lock);
-    growth.slabs_wanted =
-        (sub_sat(frames, free_frames) * FRAME_BYTES + slab_bytes - 1) / slab_bytes;
+    growth.slabs_wanted = slab_count;
     growth.slab_bytes = slab_bytes;
+    growth.takes_pages = takes_pages;
     growth.context = context;
-    uint64_t threads = min_u64(growth.slabs_wanted, min_u64(usable_cores(), GROWER_LIMIT));
-    while (context && growth.threads < threads && thread_start("culvert-pin", run_grower, context))
+    uint64_t threads = takes_pages ? min_u64(slab_count, min_u64(usable_cores(), GROWER_LIMIT)) : 0;
+    while (growth.threads < threads && thread_start("culvert-store", run_grower, context))
         growth.threads++;
     if (!growth.threads)
         grow();
+}
+
+static void await_growers(void)
+{
+    while (growth.threads)
+        pthread_cond_wait(&grown, &lock);
+}
+
+void store_begin_growth(size_t frames, uint64_t slab_bytes, CUcontext context)
+{
+    pthread_mutex_lock(&lock);
+    uint64_t lacking = sub_sat(frames, free_frames) * FRAME_BYTES;
+    start_growth((lacking + slab_bytes - 1) / slab_bytes, slab_bytes, context, context);
     pthread_mutex_unlock(&lock);
 }
 
@@ -130,9 +145,19 @@ void store_end_growth(void)
 {
     pthread_mutex_lock(&lock);
     growth.slabs_wanted = 0;
-    while (growth.threads)
-        pthread_cond_wait(&grown, &lock);
+    await_growers();
     pthread_mutex_unlock(&lock);
+}
+
+bool store_grow_ahead(uint64_t bytes, uint64_t slab_bytes)
+{
+    pthread_mutex_lock(&lock);
+    const struct slab *newest = slabs;
+    start_growth(bytes / slab_bytes, slab_bytes, true, NULL);
+    await_growers();
+    bool has_grown = slabs != newest;
+    pthread_mutex_unlock(&lock);
+    return has_grown;
 }
 
 struct frame *store_take(size_t count)
@@ -217,11 +242,11 @@ bool store_is_surplus(const struct frame *frames, size_t count)
     return count;
 }
 
-bool store_free_one_surplus(void)
+bool store_free_one_surplus(bool may_unpin)
 {
     pthread_mutex_lock(&lock);
     struct slab **link = &slabs;
-    while (*link && !(*link)->is_surplus)
+    while (*link && (!(*link)->is_surplus || ((*link)->pinned_by && !may_unpin)))
         link = &(*link)->next;
     struct slab *slab = *link;
     if (slab) {

@@ -22,6 +22,10 @@ struct frame {
 void store_begin_growth(size_t frames, uint64_t slab_bytes, CUcontext context);
 void store_end_growth(void);
 
+// Makes slabs that have their pages, which is what takes longest, but no pins. False if it made
+// none.
+bool store_grow_ahead(uint64_t bytes, uint64_t slab_bytes);
+
 // Waits for those threads if need be. Null without memory.
 struct frame *store_take(size_t count);
 void store_give(struct frame *frames, size_t count);
@@ -35,10 +39,10 @@ bool store_is_pinned(const struct frame *frame);
 size_t store_run(const struct frame *frames, size_t count, CUcontext context);
 
 // Chooses slabs that nothing needs, until the rest are within `allowed`. Give back all frames that
-// lie in them, and then have them freed, which needs the contexts held.
+// lie in them, and then have them freed. To unpin needs the contexts held.
 void store_choose_surplus(uint64_t allowed);
 bool store_is_surplus(const struct frame *frames, size_t count);
-bool store_free_one_surplus(void);
+bool store_free_one_surplus(bool may_unpin);
 
 // The driver has unpinned what was pinned through the context.
 void store_forget_context(CUcontext context);

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "os/thread.h"
 #include "worker/backing/moves.h"
+#include "worker/backing/store.h"
 #include "worker/policy/suspend/claims.h"
 #include "worker/policy/suspend/leaving.h"
 #include "worker/policy/suspend/queue.h"
@@ -59,6 +60,16 @@ static void obey_swap_order(struct account_swap *swap)
     doorbell_ring();
 }
 
+// An offer that cannot be taken is left standing, or the manager would repeat it at once.
+static void take_offer(struct account_swap *swap)
+{
+    if (!swap->host_offered ||
+        (!is_suspended && !store_grow_ahead(swap->host_offered, offer_unit(swap))))
+        return;
+    swap->host_offered = 0;
+    doorbell_ring();
+}
+
 // Each of the rest returns how long it has nothing to do, unless the wakeup rings.
 
 // A manager that dies must not leave clients swapped out for good, so the others make room unasked.
@@ -110,11 +121,12 @@ static _Noreturn void *take_orders(void *unused)
             obey(shared->order);
         }
         obey_swap_order(swap);
+        take_offer(swap);
         int64_t rest = give_way_unmanaged(swap);
         rest = (int64_t)min_u64(rest, return_if_wanted());
         // Without swap, it is quicker to bring everything back first.
-        if (!is_suspended && (swap_is_on() || gate_admission() == ADMITS_ALL))
-            moves_trim(swap->host_allowed);
+        if (swap_is_on() || gate_admission() == ADMITS_ALL)
+            moves_trim(swap->host_allowed, !is_suspended);
         struct timespec limit = {rest / NS_PER_S, rest % NS_PER_S};
         if (rest)
             syscall(SYS_futex, &shared->wakeup, FUTEX_WAIT, wakeup, rest == NEVER ? NULL : &limit,
