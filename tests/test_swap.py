@@ -328,6 +328,18 @@ def test_an_idle_client_gets_swap_ahead_and_gives_it_up_for_another(start_server
     assert first("check") == second("check") == "done"
 
 
+@pytest.mark.parametrize("size", [2, 4, 10, 50])
+def test_swap_is_given_ahead_whatever_the_size_of_a_piece(start_server, short_path, size):
+    server = start_server("--swap=100M", env=settings(short_path, 384))  # pieces of 6 MiB
+    idle = Swapper(server)
+    worker = idle.row()["id"]
+    before = resident_mebibytes(worker)
+    for count in (1, 2):
+        assert idle(f"plain {size} 1") == "done"
+        wanted = before + min(count * size, 96)
+        wait_until(lambda w=wanted: resident_mebibytes(worker) >= w, "it is handed over")
+
+
 def test_the_server_holds_the_swap_that_clients_do_not(server):
     wait_until(lambda: resident_mebibytes(server.process.pid) >= SWAP, "it is set aside")
     whole = resident_mebibytes(server.process.pid)

@@ -173,8 +173,8 @@ void swap_space_offer(int64_t now)
             client->account->suspension.state != STATE_RUNNING)
             continue;
         loop_wake_by(now + OFFER_IDLE_NS);
-        uint64_t bytes = min_u64(round_up(lacking_for_all_of(client), unit),
-                                 min_u64(left / unit, OFFER_UNITS) * unit);
+        uint64_t lacking = (lacking_for_all_of(client) + unit - 1) / unit;
+        uint64_t bytes = min_u64(min_u64(lacking, left / unit), OFFER_UNITS) * unit;
         if (bytes && !swap->uses_open && swap->last_use < now - OFFER_IDLE_NS) {
             client->swap.host_target = used_by(client) + bytes;
             swap->host_offered = bytes;
