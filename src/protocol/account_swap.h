@@ -75,6 +75,19 @@ static inline uint64_t swapped_bytes(const struct account_swap *swap)
     return sum;
 }
 
+static inline uint64_t movable_bytes(const struct account_swap *swap)
+{
+    uint64_t sum = 0;
+    for (unsigned i = 0; i < SWAP_GPU_LIMIT; i++)
+        sum += min_u64(swap->gpus[i].movable, TIB);
+    return sum;
+}
+
+static inline bool request_is_posted(const struct account_swap *swap)
+{
+    return swap->request & 1;
+}
+
 // The unit in which host memory is offered. Zero until the worker uses a GPU.
 static inline uint64_t offer_unit(const struct account_swap *swap)
 {

@@ -126,9 +126,8 @@ CUresult client_cuStreamBeginRecaptureToGraph(CUstream handle, CUstreamCaptureMo
 static const struct capture *capture_with_outline(CUstream handle)
 {
     const struct capture *capture = capture_if_sound(capture_of(stream_find(handle)));
-    return capture && capture->outline && capture->origin == stream_identity(handle) &&
-                   capture->thread == &this_thread &&
-                   capture->nodes_clock == clocks.scopes[SCOPE_NODES]
+    return capture_outline(capture) && capture->origin == stream_identity(handle) &&
+                   capture->thread == &this_thread
                ? capture
                : NULL;
 }

@@ -364,10 +364,7 @@ CUresult client_cuMemPoolExportPointer(CUmemPoolPtrExportData *data, CUdeviceptr
 static CUresult import_block(struct host_pool *pool, CUdeviceptr *start,
                              const CUmemPoolPtrExportData *data)
 {
-    struct context *current = this_thread.context;
-    state_lock();
-    this_thread.context = context_for_pinning();
-    state_unlock();
+    struct context *current = borrow_context_for_pinning();
     CUresult result =
         start && data ? host_pool_import_block(pool, start, data) : CUDA_ERROR_INVALID_VALUE;
     this_thread.context = current;

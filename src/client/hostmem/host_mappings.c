@@ -175,10 +175,7 @@ static CUresult check_mapping(struct span span, uint64_t offset, const struct ho
 
 static CUresult pin(struct span span, uint64_t reservation, struct file_part part)
 {
-    struct context *current = this_thread.context;
-    state_lock();
-    this_thread.context = context_for_pinning();
-    state_unlock();
+    struct context *current = borrow_context_for_pinning();
     CUresult result = pinned_allocate_from_file(
         &(void *){0}, (struct allocation){.span = span, .reservation = reservation}, part);
     this_thread.context = current;

@@ -286,10 +286,13 @@ CUresult pinned_allocate_from_file(void **start, struct allocation wanted, struc
     return result;
 }
 
-struct context *context_for_pinning(void)
+struct context *borrow_context_for_pinning(void)
 {
     struct context *current = this_thread.context;
-    return current && current->usable ? current : context_next(NULL);
+    state_lock();
+    this_thread.context = current && current->usable ? current : context_next(NULL);
+    state_unlock();
+    return current;
 }
 
 bool pinned_is_orphan(const struct allocation *allocation)

@@ -16,8 +16,8 @@ struct file_part {
 // at an address, this process holds that for the worker.
 CUresult pinned_allocate_from_file(void **start, struct allocation wanted, struct file_part part);
 
-// The current context, or any other that is usable, or null. Needs the state lock.
-struct context *context_for_pinning(void);
+// Makes any usable context current, or none, unless this one is. Returns the one to put back.
+struct context *borrow_context_for_pinning(void);
 
 // Whether no context pins it now, and so the driver does not know it. Needs the state lock.
 bool pinned_is_orphan(const struct allocation *allocation);

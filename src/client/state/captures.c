@@ -61,15 +61,20 @@ CUresult capture_settle(struct capture *capture, CUstream origin, CUresult resul
     return result;
 }
 
+uint64_t capture_outline(const struct capture *capture)
+{
+    bool is_known = capture && capture_if_sound(capture->id) &&
+                    capture->nodes_clock == clocks.scopes[SCOPE_NODES];
+    return is_known ? capture->outline : 0;
+}
+
 uint64_t capture_close(CUstream origin)
 {
     state_lock();
     struct capture *oldest = NULL; // another thread may have begun the next one already
     for (struct capture *at = open_captures; at; at = at->next)
         oldest = at->origin && at->origin == stream_identity(origin) ? at : oldest;
-    bool is_known =
-        oldest && capture_if_sound(oldest->id) && oldest->nodes_clock == clocks.scopes[SCOPE_NODES];
-    uint64_t outline = is_known ? oldest->outline : 0;
+    uint64_t outline = capture_outline(oldest);
     if (oldest)
         close_one(oldest);
     state_unlock();

@@ -48,6 +48,9 @@ bool capture_is_open(uint64_t capture);
 // Null unless that capture is open and sound.
 struct capture *capture_if_sound(uint64_t capture);
 
+// Zero if it is null or unsound, or its nodes may have been changed by hand.
+uint64_t capture_outline(const struct capture *capture);
+
 void captures_doubt(void);
 
 // The stream, which may be null, waits for an event of that capture.

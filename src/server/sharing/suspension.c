@@ -86,10 +86,10 @@ struct suspension_view suspension_view(const struct client *client)
         view.activity = ACTIVITY_RESUMING;
         break;
     default:
-        view.activity = client->account->swap.request & 1       ? ACTIVITY_WAITING_FOR_ROOM
-                        : swapped_bytes(&client->account->swap) ? ACTIVITY_SWAPPED
-                        : view.idle_ns >= IDLE_NS               ? ACTIVITY_IDLE
-                                                                : ACTIVITY_RUNNING;
+        view.activity = request_is_posted(&client->account->swap) ? ACTIVITY_WAITING_FOR_ROOM
+                        : swapped_bytes(&client->account->swap)   ? ACTIVITY_SWAPPED
+                        : view.idle_ns >= IDLE_NS                 ? ACTIVITY_IDLE
+                                                                  : ACTIVITY_RUNNING;
         view.blocker = text_of(shared->blocker);
         if (!view.blocker && shared->answered_at > shared->last_call)
             view.blocker = text_of(shared->refusal);

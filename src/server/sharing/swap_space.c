@@ -156,10 +156,7 @@ static void allow(struct client *client, uint64_t bytes)
 static uint64_t lacking_for_all_of(const struct client *client)
 {
     const struct account_swap *swap = &client->account->swap;
-    uint64_t held = swapped_bytes(swap);
-    for (unsigned i = 0; i < SWAP_GPU_LIMIT; i++)
-        held += min_u64(swap->gpus[i].movable, LARGEST_FIGURE);
-    return sub_sat(held, used_by(client));
+    return sub_sat(movable_bytes(swap) + swapped_bytes(swap), used_by(client));
 }
 
 // The kernel takes longer to clear new pages than the bus takes to fill them.

@@ -142,7 +142,7 @@ static void start_one(void)
 static bool anyone_wants_room(void)
 {
     const struct client *client = clients_first();
-    while (client && !(client->account->swap.request & 1))
+    while (client && !request_is_posted(&client->account->swap))
         client = client->next;
     return client;
 }
@@ -160,9 +160,10 @@ bool warm_give_way(void)
 
 void warm_step(void)
 {
-    if (clock_ns() >= next_start() && anyone_wants_room())
+    bool is_due = clock_ns() >= next_start();
+    if (is_due && anyone_wants_room())
         quiet_at = clock_ns() + QUIET_NS;
-    if (clock_ns() >= next_start())
+    else if (is_due)
         start_one();
     loop_wake_by(next_start());
 }

@@ -80,7 +80,7 @@ bool read_free(CUdevice device, uint64_t *available)
 
 uint64_t reclaimable_on(CUdevice device)
 {
-    const struct backing_gpu *gpu = swap_is_on() && room_source ? backing_gpu(device) : NULL;
+    const struct backing_gpu *gpu = can_claim() ? backing_gpu(device) : NULL;
     return gpu && room_source->ask() ? gpu->figures->reclaimable : 0;
 }
 
@@ -88,7 +88,7 @@ CUresult check_sharing(CUdevice device, uint64_t bytes)
 {
     const struct swap_gpu *figures = &own_account->swap.gpus[device];
     uint64_t available;
-    if (!bytes || !swap_is_on() || !room_source || !room_source->ask() || !figures->largest_other ||
+    if (!bytes || !can_claim() || !room_source->ask() || !figures->largest_other ||
         !read_free(device, &available) ||
         available + figures->movable + figures->others_movable >= figures->largest_other + bytes)
         return CUDA_SUCCESS;

@@ -34,6 +34,11 @@ struct room_source {
 
 extern const struct room_source *room_source;
 
+static inline bool can_claim(void)
+{
+    return swap_is_on() && room_source;
+}
+
 // False unless the current context is on that device.
 bool read_free(CUdevice device, uint64_t *available);
 

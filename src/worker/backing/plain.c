@@ -230,8 +230,8 @@ CUresult backed_cuMemGetInfo_v2(size_t *available, size_t *total)
 {
     CUdevice device;
     CUresult result = native_driver->cuMemGetInfo_v2(available, total);
-    if (!result && available && swap_is_on() && room_source &&
-        !native_driver->cuCtxGetDevice(&device) && backing_gpu(device)) {
+    if (!result && available && can_claim() && !native_driver->cuCtxGetDevice(&device) &&
+        backing_gpu(device)) {
         uint64_t reclaimable = reclaimable_on(device);
         const struct swap_gpu *figures = backing_gpu(device)->figures;
         *available = min_u64(sub_sat(*available + reclaimable, figures->swapped), figures->size);

@@ -18,11 +18,6 @@ static bool release_own_surplus(void)
     return retired_count && retired_release_all(false);
 }
 
-static bool can_claim(void)
-{
-    return swap_is_on() && room_source;
-}
-
 // It leaves half of what is free to others that are allocating at the same moment.
 static bool may_take_earmarked(CUdevice device, uint64_t bytes)
 {

@@ -137,7 +137,7 @@ void store_begin_growth(size_t frames, uint64_t slab_bytes, CUcontext context)
 {
     pthread_mutex_lock(&lock);
     uint64_t lacking = sub_sat(frames, free_frames) * FRAME_BYTES;
-    start_growth((lacking + slab_bytes - 1) / slab_bytes, slab_bytes, context, context);
+    start_growth((lacking + slab_bytes - 1) / slab_bytes, slab_bytes, context != NULL, context);
     pthread_mutex_unlock(&lock);
 }
 

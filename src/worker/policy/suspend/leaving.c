@@ -46,10 +46,7 @@ enum blocker swap_out(const uint64_t *bytes, bool only_if_idle)
 static uint64_t host_memory_to_swap_out(void)
 {
     const struct account_swap *swap = &own_account->swap;
-    uint64_t movable = 0;
-    for (unsigned i = 0; i < SWAP_GPU_LIMIT; i++)
-        movable += swap->gpus[i].movable;
-    return sub_sat(movable, swap->host_used - swap->host_needed);
+    return sub_sat(movable_bytes(swap), swap->host_used - swap->host_needed);
 }
 
 // The driver's checkpoint is twenty times as slow as swapping, so it gets only what is left.

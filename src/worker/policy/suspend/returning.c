@@ -36,11 +36,6 @@ static struct {
     int64_t stalled_at;
 } request;
 
-static bool is_posted(void)
-{
-    return own_account->swap.request & 1;
-}
-
 static uint32_t wanted_devices(const struct claim *claim)
 {
     uint32_t devices = is_suspended ? room_devices() : 0;
@@ -114,7 +109,7 @@ void return_end(void)
 {
     queue_leave();
     status->waits_for_room = false;
-    if (!is_posted())
+    if (!request_is_posted(&own_account->swap))
         return;
     count_wait();
     nvml_stop();
@@ -206,7 +201,7 @@ int64_t return_step(const char *driver_file)
         if (claim.state != CLAIM_MET)
             return NEVER;
     }
-    if (!is_posted()) {
+    if (!request_is_posted(swap)) {
         request = (__typeof__(request)){
             .began = now, .counted_to = now, .progressed = now, .driver_file = driver_file};
         EACH_DEVICE(device, UINT32_MAX)
